@@ -32,13 +32,13 @@ from benchmarks.alignment_data import (
 )
 from benchmarks.measure import Cost, markdown_table, run, work_folder
 from tiltvalidation.analysis.align import align_particles
-from tiltvalidation.analysis.maps import validate_maps
 from tiltvalidation.analysis.results import load_result
+from tiltvalidation.analysis.tilt.maps import validate_maps
 from tiltvalidation.core.density import DensityMap, mirror
 from tiltvalidation.core.matching.options import AlignOptions
 from tiltvalidation.core.particles import Images, Particles
 from tiltvalidation.core.tilt.options import TiltOptions
-from tiltvalidation.io.mrc import read_map, write_map, write_stack
+from tiltvalidation.io.images.mrc import read_map, write_map, write_stack
 from tiltvalidation.io.particles import read_particles, write_particles
 
 PROGRAM = [sys.executable, "-m", "tiltvalidation"]

@@ -13,7 +13,7 @@ from benchmarks.measure import run
 from tiltvalidation.core.density import DensityMap
 from tiltvalidation.core.geometry import angular_distance_deg, symmetry_operators
 from tiltvalidation.core.particles import Particles
-from tiltvalidation.io.mrc import read_map, write_map
+from tiltvalidation.io.images.mrc import read_map, write_map
 from tiltvalidation.io.particles import read_particles
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"

@@ -15,7 +15,7 @@ from typing import Dict, List, Optional, Sequence
 import numpy as np
 
 from benchmarks.measure import Cost, markdown_table, run, work_folder
-from tiltvalidation.analysis.simulate_classification import simulate_classes, simulate_classification
+from tiltvalidation.analysis.simulate.classification import simulate_classes, simulate_classification
 from tiltvalidation.core.jumpers.options import ClassificationOptions
 
 MAX_CLASSCONVERGENCE = 300_000  # it holds every iteration in memory: 6 GB at this size

@@ -22,10 +22,10 @@ from pyworkflow.object import Float
 from benchmarks.measure import markdown_table, work_folder
 from tests.scipion import windows
 from tests.scipion.projects import new_project
-from tiltvalidation.analysis.jumpers import analyse_jumpers, regroup
-from tiltvalidation.analysis.simulate import simulate_directions
-from tiltvalidation.analysis.simulate_classification import simulate_classification
-from tiltvalidation.analysis.tilt import validate_directions
+from tiltvalidation.analysis.jumpers.classification import analyse_jumpers, regroup
+from tiltvalidation.analysis.simulate.classification import simulate_classification
+from tiltvalidation.analysis.simulate.pairs import simulate_directions
+from tiltvalidation.analysis.tilt.angles import validate_directions
 from tiltvalidation.convert.new_sets import writeParticles
 from tiltvalidation.convert.poses import MATRIX, poseAttributes
 from tiltvalidation.convert.read_sets import readParticles

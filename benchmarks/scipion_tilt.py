@@ -21,12 +21,12 @@ from tests.scipion import windows
 from tests.scipion.projects import new_project, output, run
 from tests.scipion.tilt_runs import import_maps, import_pairs
 from tiltvalidation import protocols
-from tiltvalidation.analysis.simulate import simulate_pairs
+from tiltvalidation.analysis.simulate.pairs import simulate_pairs
 from tiltvalidation.core.density import DensityMap
 from tiltvalidation.core.matching.phantom import random_ctf
 from tiltvalidation.core.particles import Images
 from tiltvalidation.core.tilt.options import SimulateOptions
-from tiltvalidation.io.mrc import write_map, write_stack
+from tiltvalidation.io.images.mrc import write_map, write_stack
 from tiltvalidation.io.particles import write_particles
 
 PER_MICROGRAPH = 200

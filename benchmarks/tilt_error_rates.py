@@ -18,7 +18,7 @@ from tqdm import tqdm
 from benchmarks.measure import markdown_table
 from benchmarks.tilt_scenes import AXIS_DEG, TABLE_1, Scene
 from tiltvalidation.analysis.compare import compare_results
-from tiltvalidation.analysis.plan import plan_experiment
+from tiltvalidation.analysis.tilt.plan import plan_experiment
 from tiltvalidation.core.tilt.options import PlanOptions
 from tiltvalidation.core.tilt.result import Interval, TiltResult
 

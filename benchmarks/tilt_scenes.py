@@ -6,7 +6,7 @@ from typing import Optional, Tuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from tiltvalidation.analysis.tilt import validate_tilt
+from tiltvalidation.analysis.tilt.angles import validate_tilt
 from tiltvalidation.core.geometry import random_rotations, stage_rotation, symmetry_operators
 from tiltvalidation.core.particles import Particles
 from tiltvalidation.core.tilt.options import TiltOptions

@@ -9,10 +9,10 @@ from typing import List, Sequence
 import numpy as np
 
 from benchmarks.measure import Cost, markdown_table, run, work_folder
-from tiltvalidation.analysis.simulate import simulate_pairs
+from tiltvalidation.analysis.simulate.pairs import simulate_pairs
 from tiltvalidation.core.geometry import rotations_as_euler
 from tiltvalidation.core.tilt.options import SimulateOptions
-from tiltvalidation.io.star_write import write_star
+from tiltvalidation.io.star.write import write_star
 
 PEER = "relion_tiltpair_plot"
 JOBS = ((100, "C1", 175), (15202, "C1", 2661), (100_000, "C1", 175), (100_000, "I", 175))  # pairs, symmetry, kappa

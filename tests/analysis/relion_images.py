@@ -10,8 +10,8 @@ from benchmarks.alignment_data import filter_images
 from tiltvalidation.core.geometry import random_rotations, rotations_as_euler
 from tiltvalidation.core.matching.phantom import random_ctf
 from tiltvalidation.core.particles import Images, Particles
-from tiltvalidation.io.mrc import write_map, write_stack
-from tiltvalidation.io.star_write import write_star
+from tiltvalidation.io.images.mrc import write_map, write_stack
+from tiltvalidation.io.star.write import write_star
 
 
 def relion(*words, cwd):

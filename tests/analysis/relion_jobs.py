@@ -6,7 +6,7 @@ import subprocess
 import mrcfile
 import numpy as np
 
-from tiltvalidation.io.star_write import write_star
+from tiltvalidation.io.star.write import write_star
 
 BOX = 12
 COMMON = "--skip_align --j 1 --pool 100 --preread_images --dont_combine_weights_via_disc"

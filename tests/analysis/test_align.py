@@ -15,7 +15,7 @@ from tiltvalidation.core.density import DensityMap
 from tiltvalidation.core.matching.options import AlignOptions
 from tiltvalidation.core.matching.phantom import phantom_blobs, phantom_map
 from tiltvalidation.core.particles import Images
-from tiltvalidation.io.mrc import write_stack
+from tiltvalidation.io.images.mrc import write_stack
 from tiltvalidation.io.particles import write_particles
 
 pytestmark = pytest.mark.relion

@@ -20,15 +20,15 @@ from tests.core.jumpers.made_up_maps import (
     turned,
     without,
 )
-from tiltvalidation.analysis.class_maps import group_map_name, weigh_class_maps, write_class_maps
-from tiltvalidation.analysis.jumpers import analyse_jumpers
+from tiltvalidation.analysis.jumpers.class_maps import group_map_name, weigh_class_maps, write_class_maps
+from tiltvalidation.analysis.jumpers.classification import analyse_jumpers
 from tiltvalidation.core.density import DensityMap
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.geometry import symmetry_operators
 from tiltvalidation.core.jumpers.decision import decide
 from tiltvalidation.core.jumpers.evidence import MapSource
 from tiltvalidation.core.jumpers.group_register import registered_poses
-from tiltvalidation.io.mrc import read_map, write_map
+from tiltvalidation.io.images.mrc import read_map, write_map
 from tiltvalidation.io.particles import write_particles
 
 ATOMS = body()

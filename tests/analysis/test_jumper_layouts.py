@@ -18,7 +18,7 @@ from tests.analysis.job_files import (
     write_iteration,
     write_job,
 )
-from tiltvalidation.analysis.jumpers import analyse_jumpers
+from tiltvalidation.analysis.jumpers.classification import analyse_jumpers
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.jumpers.options import JumperOptions
 

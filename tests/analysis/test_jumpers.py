@@ -13,15 +13,15 @@ import pytest
 from tests.analysis.job_files import mixing_classes, write_cycle, write_iteration, write_job
 from tests.analysis.relion_jobs import reported_moves
 from tests.core.jumpers.histories import papers_figures
-from tiltvalidation.analysis import class_maps
-from tiltvalidation.analysis.jumpers import analyse_jumpers, regroup
+from tiltvalidation.analysis.jumpers import class_maps
+from tiltvalidation.analysis.jumpers.classification import analyse_jumpers, regroup
 from tiltvalidation.analysis.results import load_result, write_result_files
-from tiltvalidation.analysis.simulate_classification import simulate_classification
+from tiltvalidation.analysis.simulate.classification import simulate_classification
 from tiltvalidation.core.density import DensityMap
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.jumpers.options import ClassificationOptions, JumperOptions
-from tiltvalidation.io.job_history import HistoryReader
-from tiltvalidation.io.mrc import write_map
+from tiltvalidation.io.images.mrc import write_map
+from tiltvalidation.io.jobs.history import HistoryReader
 
 CLASSES = mixing_classes()
 NO_MAPS = JumperOptions(use_maps=False)

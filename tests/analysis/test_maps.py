@@ -6,21 +6,21 @@ import pytest
 
 from benchmarks.alignment_data import errors, filtered, with_random_phases
 from tests.analysis.relion_images import project, store
-from tiltvalidation.analysis import pair_alignment
 from tiltvalidation.analysis.align import align_particles
-from tiltvalidation.analysis.map_files import BEST_MAP_FILE, TILTED_FILE, UNTILTED_FILE
-from tiltvalidation.analysis.map_steps import align_batch, finish_validation, prepare_validation
-from tiltvalidation.analysis.maps import validate_alignments, validate_maps
+from tiltvalidation.analysis.outputs.map import BEST_MAP_FILE, TILTED_FILE, UNTILTED_FILE
 from tiltvalidation.analysis.results import load_result, write_result_files
-from tiltvalidation.analysis.simulate_images import simulate_tilt_images
-from tiltvalidation.analysis.tilt import validate_tilt
+from tiltvalidation.analysis.simulate.images import simulate_tilt_images
+from tiltvalidation.analysis.tilt import pair_alignment
+from tiltvalidation.analysis.tilt.angles import validate_tilt
+from tiltvalidation.analysis.tilt.map_steps import align_batch, finish_validation, prepare_validation
+from tiltvalidation.analysis.tilt.maps import validate_alignments, validate_maps
 from tiltvalidation.core.density import mirror
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.geometry import random_rotations, rotations_from_euler, stage_rotation
 from tiltvalidation.core.matching.options import CONTRASTS, AlignOptions, TiltImageOptions
 from tiltvalidation.core.matching.phantom import phantom_blobs, phantom_map
 from tiltvalidation.core.tilt.options import TiltOptions
-from tiltvalidation.io.mrc import read_map, write_map, write_stack
+from tiltvalidation.io.images.mrc import read_map, write_map, write_stack
 from tiltvalidation.io.particles import read_particles
 
 MAP = phantom_map(phantom_blobs())

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 from tests.analysis.relion_images import relion
-from tiltvalidation.analysis.refinement import follow_refinement
 from tiltvalidation.analysis.results import load_result, write_result_files
-from tiltvalidation.analysis.simulate_images import simulate_tilt_images
+from tiltvalidation.analysis.simulate.images import simulate_tilt_images
+from tiltvalidation.analysis.tilt.refinement import follow_refinement
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.matching.options import TiltImageOptions
 from tiltvalidation.core.tilt.options import TiltOptions
 from tiltvalidation.io.particles import read_particles
-from tiltvalidation.io.relion_refinement import read_refinement
+from tiltvalidation.io.relion.refinement import read_refinement
 
 pytestmark = [pytest.mark.relion, pytest.mark.slow]
 

@@ -8,8 +8,8 @@ import pytest
 
 import tiltvalidation as tv
 from tiltvalidation.core.geometry import symmetry_operators
-from tiltvalidation.io.star import read_star
-from tiltvalidation.io.star_write import write_star
+from tiltvalidation.io.star.read import read_star
+from tiltvalidation.io.star.write import write_star
 
 STAGE = tv.TiltOptions(10, 35)
 

@@ -7,12 +7,12 @@ import pytest
 from tests.analysis import relion_jobs
 from tests.analysis.job_files import make_older, mixing_classes, moves, write_cycle, write_iteration, write_job
 from tests.analysis.test_jumpers import stored
-from tiltvalidation.analysis import watch
-from tiltvalidation.analysis.jumpers import analyse_jumpers
-from tiltvalidation.analysis.watch import watch_jumpers
+from tiltvalidation.analysis.jumpers import watch
+from tiltvalidation.analysis.jumpers.classification import analyse_jumpers
+from tiltvalidation.analysis.jumpers.watch import watch_jumpers
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.jumpers.options import JumperOptions
-from tiltvalidation.io import relion_iteration
+from tiltvalidation.io.relion import iteration as relion_iteration
 
 CLASSES = mixing_classes(16)
 

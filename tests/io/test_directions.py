@@ -5,8 +5,8 @@ import pytest
 
 from tests.io import programs
 from tests.io.programs import loop, save, tilt_pairs
-from tiltvalidation.analysis.tilt import validate_directions, validate_tilt
-from tiltvalidation.analysis.tilt_files import write_files
+from tiltvalidation.analysis.outputs.tilt import write_files
+from tiltvalidation.analysis.tilt.angles import validate_directions, validate_tilt
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.tilt.options import TiltOptions
 from tiltvalidation.io.directions import read_directions

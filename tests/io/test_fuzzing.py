@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from tests.io import programs
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.io.directions import read_directions
-from tiltvalidation.io.frealign import read_parameters
-from tiltvalidation.io.mrc import read_map, write_stack
+from tiltvalidation.io.frealign.particles import read_parameters
+from tiltvalidation.io.images.mrc import read_map, write_stack
 from tiltvalidation.io.particles import read_particles
 
 pytestmark = pytest.mark.filterwarnings("error")

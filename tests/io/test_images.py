@@ -12,8 +12,8 @@ from tests.io.programs import save
 from tiltvalidation.core.density import DensityMap
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.particles import Images, Particles
-from tiltvalidation.io.mrc import read_map, write_map, write_stack
-from tiltvalidation.io.stacks import open_stacks
+from tiltvalidation.io.images.mrc import read_map, write_map, write_stack
+from tiltvalidation.io.images.stacks import open_stacks
 
 DATA = np.arange(20**3, dtype=np.float32).reshape(20, 20, 20) % 101
 

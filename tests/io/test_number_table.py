@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tiltvalidation.io.number_table import format_numbers, write_number_table
+from tiltvalidation.io.text.number_table import format_numbers, write_number_table
 
 
 def test_counts_flags_and_shares_are_written_plainly(tmp_path):

@@ -7,16 +7,16 @@ import pytest
 
 from tests.io import programs
 from tests.io.programs import PARTICLE_WRITERS, loop, relion_matrix, save, tilt_pairs
-from tiltvalidation.analysis.tilt import validate_tilt
+from tiltvalidation.analysis.tilt.angles import validate_tilt
 from tiltvalidation.core.density import DensityMap
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.geometry import symmetry_operators
 from tiltvalidation.core.tilt.options import TiltOptions
 from tiltvalidation.io.files import TruncatedError
-from tiltvalidation.io.frealign import read_parameters, split_parameters
-from tiltvalidation.io.mrc import read_map, write_map, write_stack
+from tiltvalidation.io.frealign.particles import read_parameters, split_parameters
+from tiltvalidation.io.images.mrc import read_map, write_map, write_stack
 from tiltvalidation.io.particles import read_particles, write_particles
-from tiltvalidation.io.star import read_star
+from tiltvalidation.io.star.read import read_star
 
 MATRICES = tilt_pairs()[0]
 ANGLES = "rlnAngleRot rlnAngleTilt rlnAnglePsi"

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from tests.io.programs import loop, save
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.io.files import TruncatedError
-from tiltvalidation.io.star import read_star
-from tiltvalidation.io.star_edit import replace_columns, split_star
-from tiltvalidation.io.star_scan import MAX_LINE_BYTES
-from tiltvalidation.io.star_write import write_star
+from tiltvalidation.io.star.edit import replace_columns, split_star
+from tiltvalidation.io.star.read import read_star
+from tiltvalidation.io.star.scan import MAX_LINE_BYTES
+from tiltvalidation.io.star.write import write_star
 
 OPTICS = loop("optics", "group pixel", ["1 1.5"])
 ROWS = [f"{i}@a.mrcs {i:12d} {i / 4:12.6f}" for i in (1, 2, 3)]

@@ -21,8 +21,8 @@ from tests.scipion.relion_runs import (
     import_two_states,
     new_classification,
 )
-from tiltvalidation.analysis.jumpers import analyse_jumpers
-from tiltvalidation.analysis.simulate_classification import simulate_classification
+from tiltvalidation.analysis.jumpers.classification import analyse_jumpers
+from tiltvalidation.analysis.simulate.classification import simulate_classification
 from tiltvalidation.core.jumpers.options import ClassificationOptions, JumperOptions
 from tiltvalidation.protocols import ProtTiltValJumpers
 from tiltvalidation.protocols.protocol_jumpers import FROM_FOLDER

@@ -20,7 +20,7 @@ from tiltvalidation.convert.write_sets import takeAttributes, writeClasses, writ
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.geometry import random_rotations, rotations_from_euler
 from tiltvalidation.io.particles import read_particles
-from tiltvalidation.io.star_write import write_star
+from tiltvalidation.io.star.write import write_star
 
 PIXEL = 1.7
 IDS = np.array([2, 3, 5, 8, 13, 21, 34, 55, 89, 1000])

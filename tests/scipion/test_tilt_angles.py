@@ -23,13 +23,13 @@ from tests.scipion.tilt_runs import (
     output_names,
     write_pairs_and_maps,
 )
-from tiltvalidation.analysis.plan import plan_experiment
-from tiltvalidation.analysis.tilt import validate_tilt
+from tiltvalidation.analysis.tilt.angles import validate_tilt
+from tiltvalidation.analysis.tilt.plan import plan_experiment
 from tiltvalidation.convert.pairs import PairSets, readPairs
 from tiltvalidation.core.geometry import random_rotations
 from tiltvalidation.core.tilt.options import PlanOptions, TiltOptions
 from tiltvalidation.core.tilt.pairing import pair_particles
-from tiltvalidation.io.mrc import read_map
+from tiltvalidation.io.images.mrc import read_map
 from tiltvalidation.io.particles import read_particles, write_particles
 from tiltvalidation.protocols import (
     ProtTiltValAngles,

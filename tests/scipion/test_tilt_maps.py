@@ -20,7 +20,7 @@ from tests.scipion.tilt_runs import (
     run_template,
     write_pairs_and_maps,
 )
-from tiltvalidation.analysis.maps import validate_maps
+from tiltvalidation.analysis.tilt.maps import validate_maps
 from tiltvalidation.core.tilt.options import TiltOptions
 from tiltvalidation.protocols import ProtTiltValAngles, ProtTiltValMaps
 

@@ -19,7 +19,7 @@ from tests.scipion.tilt_runs import ONE_THREAD, half, import_maps, import_pairs
 from tiltvalidation.cli.main import main
 from tiltvalidation.core.density import downsample, mirror
 from tiltvalidation.core.matching.phantom import phantom_blobs, phantom_map
-from tiltvalidation.io.mrc import write_map, write_stack
+from tiltvalidation.io.images.mrc import write_map, write_stack
 from tiltvalidation.protocols import (
     ProtTiltValAngles,
     ProtTiltValImportDirections,

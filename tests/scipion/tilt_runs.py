@@ -5,10 +5,10 @@ from pwem.protocols import ProtImportVolumes
 
 from tests.scipion.projects import fill, launch, output, run
 from tests.scipion.templates import load_template
-from tiltvalidation.analysis.simulate_images import simulate_tilt_images
+from tiltvalidation.analysis.simulate.images import simulate_tilt_images
 from tiltvalidation.core.density import DensityMap
 from tiltvalidation.core.matching.options import TiltImageOptions
-from tiltvalidation.io.mrc import read_map, write_map
+from tiltvalidation.io.images.mrc import read_map, write_map
 from tiltvalidation.protocols import ProtTiltValImportPairs
 
 TRUTH = TiltImageOptions(n_pairs=40, outlier_fraction=0.1)

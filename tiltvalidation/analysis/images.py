@@ -12,10 +12,10 @@ from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.matching.options import AlignOptions
 from tiltvalidation.core.matching.spectra import ImageBatch, ImageSource
 from tiltvalidation.core.particles import Particles
-from tiltvalidation.io.mrc import read_map
+from tiltvalidation.io.images.mrc import read_map
+from tiltvalidation.io.images.stacks import ImageStacks, open_stacks
 from tiltvalidation.io.output import AnyPath
 from tiltvalidation.io.particles import read_particles
-from tiltvalidation.io.stacks import ImageStacks, open_stacks
 
 ParticleInput = Union[Particles, AnyPath]
 MapInput = Union[DensityMap, AnyPath]

@@ -17,14 +17,14 @@ class _Kind(NamedTuple):
 
 
 _KINDS = {
-    "tilt": _Kind("tilt", "TiltResult", "tilt_files"),
+    "tilt": _Kind("tilt", "TiltResult", "outputs.tilt"),
     "comparison": _Kind("tilt", "Comparison", None),
     "plan": _Kind("tilt", "Plan", None),
-    "directions": _Kind("sphere", "DirectionStatistics", "direction_files"),
-    "alignment": _Kind("matching", "Alignment", "alignment_files"),
-    "map": _Kind("matching", "MapValidation", "map_files"),
+    "directions": _Kind("sphere", "DirectionStatistics", "outputs.directions"),
+    "alignment": _Kind("matching", "Alignment", "outputs.alignment"),
+    "map": _Kind("matching", "MapValidation", "outputs.map"),
     "refinement": _Kind("matching", "RefinementProgress", None),
-    "jumpers": _Kind("jumpers", "JumperResult", "jumper_files"),
+    "jumpers": _Kind("jumpers", "JumperResult", "outputs.jumpers"),
 }
 
 

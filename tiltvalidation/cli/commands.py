@@ -25,7 +25,7 @@ def tilt(args: Namespace) -> bool:
             raise InputError("--map aligns the images of two particle files: give both UNTILTED and TILTED.")
         result = tv.validate_directions(tv.read_directions(args.untilted, args.columns, args.max_tilt_deg), options)
     elif args.map:
-        from tiltvalidation.analysis.map_files import BEST_MAP_FILE, TILTED_FILE, UNTILTED_FILE
+        from tiltvalidation.analysis.outputs.map import BEST_MAP_FILE, TILTED_FILE, UNTILTED_FILE
 
         _check_output(args, [BEST_MAP_FILE, UNTILTED_FILE, TILTED_FILE], [args.untilted, args.tilted, *args.map])
         alignment = read_flags(args, tv.AlignOptions)
@@ -56,7 +56,7 @@ def jumpers(args: Namespace) -> bool:
 
 
 def align(args: Namespace) -> None:
-    from tiltvalidation.analysis.alignment_files import PARTICLES_FILE
+    from tiltvalidation.analysis.outputs.alignment import PARTICLES_FILE
 
     _check_output(args, [PARTICLES_FILE], [args.particles, args.map])
     _finish(tv.align_particles(args.particles, args.map, read_flags(args, tv.AlignOptions), **_running(args)), args)

@@ -12,7 +12,7 @@ from tiltvalidation.convert.set_tables import Attributes
 from tiltvalidation.convert.write_sets import fillSet
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.particles import Ctf, Particles
-from tiltvalidation.io.stacks import find_file
+from tiltvalidation.io.images.stacks import find_file
 
 _MAGNIFICATION = 50000  # nothing uses it, but Scipion ignores an acquisition that has none
 _PIXEL_TOLERANCE = 1e-3

@@ -9,7 +9,7 @@ from tiltvalidation.convert.poses import MATRIX, parseMatrices, posesOf
 from tiltvalidation.convert.set_tables import labelOf, readBatches
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.particles import Ctf, Images, Particles
-from tiltvalidation.io.image_layout import strip_format
+from tiltvalidation.io.images.layout import strip_format
 
 _MICROGRAPH = ("_coordinate._micName", "_micId", "_coordinate._micId")  # the first that every particle has is used
 _DEFOCUS = ("_ctfModel._defocusU", "_ctfModel._defocusV", "_ctfModel._defocusAngle")

@@ -11,10 +11,10 @@ from tiltvalidation.convert.new_sets import writeParticles
 from tiltvalidation.convert.set_tables import Attributes
 from tiltvalidation.core.geometry import rotations_from_euler
 from tiltvalidation.core.particles import Particles
-from tiltvalidation.io.relion_particles import ANGLES
-from tiltvalidation.io.star import read_star
-from tiltvalidation.io.star_write import write_star
-from tiltvalidation.io.table import Table
+from tiltvalidation.io.relion.particles import ANGLES
+from tiltvalidation.io.star.read import read_star
+from tiltvalidation.io.star.write import write_star
+from tiltvalidation.io.text.table import Table
 
 _ORIGINS = ("rlnOriginX", "rlnOriginY")  # in pixels; from RELION 3.1 on, in angstroms with Angst appended
 _KEPT = {  # label: the attribute in which scipion-em-relion looks for it, and how its column is read

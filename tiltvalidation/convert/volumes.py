@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from tiltvalidation.convert.paths import projectPath
 from tiltvalidation.core.density import DensityMap
-from tiltvalidation.io.mrc import read_map, write_map
+from tiltvalidation.io.images.mrc import read_map, write_map
 from tiltvalidation.io.output import AnyPath
 
 

@@ -15,7 +15,7 @@ from typing import Any, Callable, Iterable, List, Sequence, Type, TypeVar
 import platformdirs
 
 from tiltvalidation.core.errors import InputError
-from tiltvalidation.io.job_listing import stamp
+from tiltvalidation.io.jobs.listing import stamp
 from tiltvalidation.io.output import RESULT_FILE
 from tiltvalidation.io.result_file import read_result, write_result
 

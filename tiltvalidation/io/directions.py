@@ -8,13 +8,13 @@ import numpy as np
 
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.tilt.directions import Directions
-from tiltvalidation.io.eman2_tilts import read_eman2_tilts
+from tiltvalidation.io.eman2.tilts import read_eman2_tilts
 from tiltvalidation.io.files import read_head
 from tiltvalidation.io.output import AnyPath
-from tiltvalidation.io.relion_tilts import read_relion_tilts
-from tiltvalidation.io.star import is_star, read_star
-from tiltvalidation.io.table import Table
-from tiltvalidation.io.text_table import read_text_table
+from tiltvalidation.io.relion.tilts import read_relion_tilts
+from tiltvalidation.io.star.read import is_star, read_star
+from tiltvalidation.io.text.delimited import read_text_table
+from tiltvalidation.io.text.table import Table
 
 _HEADINGS = {  # as `_simplify` leaves them
     "tilt": ("tilt", "tiltangle"),

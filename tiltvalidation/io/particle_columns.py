@@ -6,8 +6,8 @@ import numpy as np
 
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.particles import Ctf, Images
-from tiltvalidation.io.cells import decode_cells, parse_numbers, split_cells
-from tiltvalidation.io.table import Table
+from tiltvalidation.io.text.cells import decode_cells, parse_numbers, split_cells
+from tiltvalidation.io.text.table import Table
 
 MAX_ANGLE_DEG = 1e6
 _CTF_DEFAULTS = {"defocus_angle_deg": 0.0, "amplitude_contrast": 0.0, "phase_shift_deg": 0.0, "phase_flipped": 0.0}

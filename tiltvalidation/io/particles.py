@@ -8,14 +8,16 @@ import numpy as np
 
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.particles import Particles
-from tiltvalidation.io import frealign, relion_particles, xmipp
-from tiltvalidation.io.cryosparc import read_cryosparc
-from tiltvalidation.io.eman2_list import read_eman2
+from tiltvalidation.io import xmipp
+from tiltvalidation.io.cryosparc.particles import read_cryosparc
+from tiltvalidation.io.eman2.particles import read_eman2
 from tiltvalidation.io.files import read_head
+from tiltvalidation.io.frealign import particles as frealign
 from tiltvalidation.io.output import AnyPath
 from tiltvalidation.io.particle_columns import NoOrientationsError
-from tiltvalidation.io.star import is_star, read_star
-from tiltvalidation.io.table import Table
+from tiltvalidation.io.relion import particles as relion_particles
+from tiltvalidation.io.star.read import is_star, read_star
+from tiltvalidation.io.text.table import Table
 
 _POSE_LABELS = {*relion_particles.POSE_LABELS, *xmipp.POSE_LABELS, *frealign.POSE_LABELS}
 _IMAGE_LABELS = {*relion_particles.IMAGE_LABELS, *xmipp.IMAGE_LABELS, *frealign.IMAGE_LABELS}

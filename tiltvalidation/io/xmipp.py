@@ -9,8 +9,8 @@ from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.geometry import rotations_from_euler
 from tiltvalidation.core.particles import Particles
 from tiltvalidation.io.particle_columns import read_angles, read_ctf, read_image_names, usable_pixel
-from tiltvalidation.io.star import StarFile
-from tiltvalidation.io.table import Table
+from tiltvalidation.io.star.read import StarFile
+from tiltvalidation.io.text.table import Table
 
 ANGLES = ("angleRot", "angleTilt", "anglePsi")
 _SHIFTS = ("shiftX", "shiftY")

@@ -8,8 +8,8 @@ from pwem.constants import ALIGN_2D, ALIGN_PROJ, NO_INDEX
 from pwem.objects import SetOfParticles
 from pyworkflow.object import Boolean, Pointer, String
 
-from tiltvalidation.analysis.class_maps import group_map_name
-from tiltvalidation.analysis.jumper_files import particle_selections
+from tiltvalidation.analysis.jumpers.class_maps import group_map_name
+from tiltvalidation.analysis.outputs.jumpers import particle_selections
 from tiltvalidation.convert.new_sets import pixelSize
 from tiltvalidation.convert.paths import projectPath
 from tiltvalidation.convert.poses import poseAttributes
@@ -21,7 +21,7 @@ from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.jumpers.group_register import registered_poses
 from tiltvalidation.core.jumpers.options import format_groups, group_name
 from tiltvalidation.core.jumpers.result import JumperResult
-from tiltvalidation.io.image_layout import read_layout
+from tiltvalidation.io.images.layout import read_layout
 from tiltvalidation.io.particles import read_particles
 from tiltvalidation.protocols.protocol_base import ProtTiltValBase
 from tiltvalidation.protocols.relion_run import RelionRun

@@ -6,7 +6,7 @@ from typing import Dict, List, Optional, Tuple
 from pwem.objects import Volume
 from pyworkflow.protocol import Form, params
 
-from tiltvalidation.analysis.tilt import validate_tilt
+from tiltvalidation.analysis.tilt.angles import validate_tilt
 from tiltvalidation.convert.pairs import readPairs
 from tiltvalidation.convert.volumes import newVolume, readVolume
 from tiltvalidation.core.density import mirror
@@ -14,7 +14,7 @@ from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.matching.hand import mirror_poses
 from tiltvalidation.core.particles import Particles
 from tiltvalidation.core.tilt.result import TiltResult
-from tiltvalidation.io.mrc import write_map
+from tiltvalidation.io.images.mrc import write_map
 from tiltvalidation.protocols import tilt_form
 from tiltvalidation.protocols.forms import runLabel
 from tiltvalidation.protocols.protocol_tilt_base import ProtTiltValVerdictBase

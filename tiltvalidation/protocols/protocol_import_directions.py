@@ -2,8 +2,8 @@
 
 from pyworkflow.protocol import LEVEL_ADVANCED, Form, params
 
-from tiltvalidation.analysis.directions import describe_directions
-from tiltvalidation.analysis.tilt import validate_directions
+from tiltvalidation.analysis.tilt.angles import validate_directions
+from tiltvalidation.analysis.tilt.directions import describe_directions
 from tiltvalidation.core.sphere.options import DirectionOptions
 from tiltvalidation.core.tilt.directions import Directions
 from tiltvalidation.core.tilt.options import TiltOptions

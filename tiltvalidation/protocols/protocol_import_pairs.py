@@ -16,8 +16,8 @@ from tiltvalidation.core.matching.options import AlignOptions
 from tiltvalidation.core.particles import Images, Particles
 from tiltvalidation.core.tilt.options import TiltOptions
 from tiltvalidation.core.tilt.pairing import pair_particles
+from tiltvalidation.io.images.stacks import open_stacks
 from tiltvalidation.io.particles import read_particles
-from tiltvalidation.io.stacks import open_stacks
 from tiltvalidation.protocols.forms import addOption, readFile, readOptions
 from tiltvalidation.protocols.protocol_base import ProtTiltValBase
 

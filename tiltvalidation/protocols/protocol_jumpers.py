@@ -9,9 +9,9 @@ from pwem.objects import SetOfClasses3D, SetOfParticles, SetOfVolumes, Volume
 from pyworkflow.object import Boolean, Integer
 from pyworkflow.protocol import LEVEL_ADVANCED, Form, params
 
-from tiltvalidation.analysis.jumpers import analyse_jumpers
+from tiltvalidation.analysis.jumpers.classification import analyse_jumpers
+from tiltvalidation.analysis.jumpers.watch import watch_jumpers
 from tiltvalidation.analysis.results import load_result
-from tiltvalidation.analysis.watch import watch_jumpers
 from tiltvalidation.convert.read_sets import filePath
 from tiltvalidation.convert.volumes import writeMask
 from tiltvalidation.core.errors import InputError

@@ -15,8 +15,8 @@ from pyworkflow.object import Pointer
 from pyworkflow.protocol import LEVEL_ADVANCED, STEPS_PARALLEL, Form, params
 from tqdm import tqdm
 
-from tiltvalidation.analysis.map_files import BEST_MAP_FILE
-from tiltvalidation.analysis.map_steps import finish_validation, prepare_validation
+from tiltvalidation.analysis.outputs.map import BEST_MAP_FILE
+from tiltvalidation.analysis.tilt.map_steps import finish_validation, prepare_validation
 from tiltvalidation.convert.pairs import readPairs
 from tiltvalidation.convert.read_sets import filePath
 from tiltvalidation.convert.volumes import newVolume, readVolume
@@ -26,12 +26,12 @@ from tiltvalidation.core.matching.options import AlignOptions
 from tiltvalidation.core.matching.result import MapValidation
 from tiltvalidation.core.particles import Particles
 from tiltvalidation.core.tilt.result import TiltResult
-from tiltvalidation.io.image_layout import read_layout
+from tiltvalidation.io.images.layout import read_layout
 from tiltvalidation.protocols import tilt_form
 from tiltvalidation.protocols.forms import readOptions
 from tiltvalidation.protocols.protocol_tilt_base import ProtTiltValVerdictBase
 
-_ALIGN_BATCH = "from tiltvalidation.analysis.map_steps import align_batch; align_batch({!r}, {}, {}, {})"
+_ALIGN_BATCH = "from tiltvalidation.analysis.tilt.map_steps import align_batch; align_batch({!r}, {}, {}, {})"
 
 
 class ProtTiltValMaps(ProtTiltValVerdictBase):

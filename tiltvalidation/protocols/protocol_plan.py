@@ -3,7 +3,7 @@
 from pyworkflow.object import Integer
 from pyworkflow.protocol import LEVEL_ADVANCED, Form
 
-from tiltvalidation.analysis.plan import plan_experiment
+from tiltvalidation.analysis.tilt.plan import plan_experiment
 from tiltvalidation.core.tilt.options import PlanOptions
 from tiltvalidation.objects import TiltValResult
 from tiltvalidation.protocols.forms import addOption, readOptions

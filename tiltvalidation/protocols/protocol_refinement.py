@@ -5,7 +5,7 @@ from typing import List
 
 from pyworkflow.protocol import LEVEL_ADVANCED, Form, params
 
-from tiltvalidation.analysis.refinement import follow_refinement
+from tiltvalidation.analysis.tilt.refinement import follow_refinement
 from tiltvalidation.convert.pairs import readPairs
 from tiltvalidation.core.matching.options import AlignOptions
 from tiltvalidation.core.matching.result import REFINEMENT_SOURCES

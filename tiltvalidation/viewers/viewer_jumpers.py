@@ -7,8 +7,8 @@ import numpy as np
 from pyworkflow.protocol import Form
 from pyworkflow.viewer import View
 
-from tiltvalidation.analysis.jumper_files import particle_columns
-from tiltvalidation.analysis.jumpers import regroup
+from tiltvalidation.analysis.jumpers.classification import regroup
+from tiltvalidation.analysis.outputs.jumpers import particle_columns
 from tiltvalidation.core.jumpers.options import JumperOptions, format_groups
 from tiltvalidation.objects import TiltValJumperResult
 from tiltvalidation.protocols.forms import addOption, readOptions

@@ -6,7 +6,7 @@ import numpy as np
 from pyworkflow.protocol import Form
 from pyworkflow.viewer import View
 
-from tiltvalidation.analysis.tilt_files import pair_columns
+from tiltvalidation.analysis.outputs.tilt import pair_columns
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.tilt.result import TiltResult
 from tiltvalidation.objects import TiltValJumperResult, TiltValResult

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from benchmarks.tilt_scenes import Scene
 from tests.core.tilt.test_verdict import draw, run
-from tiltvalidation.analysis.tilt import validate_tilt
+from tiltvalidation.analysis.tilt.angles import validate_tilt
 from tiltvalidation.core.tilt.options import TiltOptions
 from tiltvalidation.core.tilt.simulate import random_errors
 

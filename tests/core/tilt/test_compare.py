@@ -7,7 +7,7 @@ from benchmarks.tilt_scenes import Scene, turn
 from tests.core.tilt.test_pairing import STAGE, with_images
 from tests.core.tilt.test_verdict import draw, run
 from tiltvalidation.analysis.compare import compare_results
-from tiltvalidation.analysis.tilt import validate_tilt
+from tiltvalidation.analysis.tilt.angles import validate_tilt
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.tilt.simulate import random_errors
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.core.tilt.test_verdict import draw
-from tiltvalidation.analysis.tilt import validate_tilt
+from tiltvalidation.analysis.tilt.angles import validate_tilt
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.geometry import rotations_as_euler, rotations_from_euler, symmetry_operators
 from tiltvalidation.core.particles import Images, Particles

@@ -1,4 +1,4 @@
-from tiltvalidation.analysis.plan import plan_experiment
+from tiltvalidation.analysis.tilt.plan import plan_experiment
 from tiltvalidation.core.tilt.options import PlanOptions
 
 

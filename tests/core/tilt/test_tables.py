@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from tests.core.tilt.test_verdict import draw
-from tiltvalidation.analysis.simulate import simulate_directions
-from tiltvalidation.analysis.tilt import validate_directions
+from tiltvalidation.analysis.simulate.pairs import simulate_directions
+from tiltvalidation.analysis.tilt.angles import validate_directions
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.geometry import symmetry_operators
 from tiltvalidation.core.sphere.vectors import vectors_as_angles, vectors_from_angles

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.tilt_scenes import Scene, turn
-from tiltvalidation.analysis.tilt import validate_tilt
+from tiltvalidation.analysis.tilt.angles import validate_tilt
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.geometry import random_rotations, stage_rotation
 from tiltvalidation.core.particles import Particles

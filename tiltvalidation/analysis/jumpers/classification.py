@@ -1,0 +1,162 @@
+"""Jumper analysis of a classification: has it converged, and how many states does it hold?"""
+
+import dataclasses
+import math
+import os
+from pathlib import Path
+from typing import List, Optional, Sequence, Tuple, Union
+
+from tqdm import tqdm
+
+from tiltvalidation.core.errors import InputError
+from tiltvalidation.core.jumpers.analyse import analyse_history, own_groups
+from tiltvalidation.core.jumpers.evidence import MapEvidence, MapSource
+from tiltvalidation.core.jumpers.history import History
+from tiltvalidation.core.jumpers.options import JumperOptions
+from tiltvalidation.core.jumpers.records import Job, Note
+from tiltvalidation.core.jumpers.result import JumperResult
+from tiltvalidation.core.symmetry_names import parse_symmetry
+from tiltvalidation.io.cache import cached
+from tiltvalidation.io.frealign import job as frealign_job
+from tiltvalidation.io.images.stacks import find_file
+from tiltvalidation.io.jobs.history import HistoryReader, JobHistory, list_job
+from tiltvalidation.io.jobs.listing import IterationFiles, Listing
+from tiltvalidation.io.output import AnyPath
+from tiltvalidation.io.relion import iteration as relion_iteration
+from tiltvalidation.io.relion.job import named_iteration
+
+JobPaths = Union[AnyPath, Sequence[AnyPath]]
+
+_NEED_THE_FILES = ("last_iteration", "mask", "symmetry")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Weighed:
+    """What the cache keeps of the class maps."""
+
+    maps: Optional[MapEvidence]
+
+
+def analyse_jumpers(
+    job: JobPaths, options: Optional[JumperOptions] = None, threads: Optional[int] = None, progress: bool = False
+) -> JumperResult:
+    """Analyse a classification by RELION, FREALIGN or cisTEM.
+
+    `job` is its folder, its root name or any of its iteration files; each stands for the whole job. For a job that
+    was continued in other folders, give the last one, or all of them in order.
+    """
+    paths, options = job_paths(job), options or JumperOptions()
+    listing = list_job(paths, options.last_iteration)
+
+    def read() -> JobHistory:
+        with tqdm(total=len(listing.iterations), desc="Reading", unit="iteration", disable=not progress) as bar:
+            return HistoryReader(threads).read(listing, bar.update)
+
+    files = [path for iteration in listing.iterations for path in iteration.paths()]
+    return analyse_job(paths, listing, cached(JobHistory, files, listing, read), options, threads, progress)
+
+
+def regroup(result: JumperResult, options: JumperOptions) -> JumperResult:
+    """The result with another window, cutoff, stability or groups, or without the maps. Reads no file."""
+    changed = [name for name in _NEED_THE_FILES if getattr(options, name) != getattr(result.options, name)]
+    if options.use_maps and not result.options.use_maps and result.maps is None and result.job.class_maps:
+        changed.append("use_maps")
+    if changed:
+        raise InputError(f"Another value of {changed[0]} needs the job's files: analyse the job again.")
+    ids, job, notes = result.particles.ids, result.job, result.notes
+    return analyse_history(result.history, result.maps, options, ids=ids, job=job, notes=notes, inputs=result.inputs)
+
+
+def job_paths(job: JobPaths) -> List[Path]:
+    paths = [job] if isinstance(job, (str, os.PathLike)) else job
+    if not paths:
+        raise InputError("No job was given: name a classification's folder, root or iteration file.")
+    return [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 (links are kept, as the job's paths need)
+
+
+def analyse_job(
+    paths: List[Path],
+    listing: Listing,
+    read: JobHistory,
+    options: JumperOptions,
+    threads: Optional[int],
+    progress: bool = False,
+) -> JumperResult:
+    """The analysis of a job whose history has been read."""
+    history = read.history
+    if options.last_iteration is not None and history.iterations[-1] > options.last_iteration:
+        raise InputError(
+            f"Last iteration is {options.last_iteration}, but the files of {paths[-1]} start at iteration "
+            f"{history.iterations[0]}: choose a later one."
+        )
+    own_groups(options, history)
+    last = next(files for files in listing.iterations if files.number == history.iterations[-1])
+    job = _describe_job(listing, last, read)
+    notes = [*listing.notes, *read.notes, *_history_notes(history, listing, paths[-1])]
+    maps = None
+    if options.use_maps and job.class_maps:
+        source, mask_notes = _map_source(job, last, history.n_classes, options)
+        maps, notes = _weigh_maps(source, history, threads, progress), notes + mask_notes
+    elif options.use_maps and job.dimensions == 3:
+        notes.append(Note("maps_missing", last.number))
+    inputs = {"job": str(paths[-1]), **{f"earlier_job_{n}": str(path) for n, path in enumerate(paths[:-1], 1)}}
+    return analyse_history(history, maps, options, ids=read.ids, job=job, notes=notes, inputs=inputs)
+
+
+def _describe_job(listing: Listing, last: IterationFiles, read: JobHistory) -> Job:
+    if listing.program == "relion":
+        dimensions = relion_iteration.read_dimensions(last.data[0])
+        class_maps = relion_iteration.find_class_maps(last.data[0], read.history.n_classes)
+    else:
+        dimensions, class_maps = 3, frealign_job.find_class_maps(last)
+    status = listing.exit_status or ("unfinished" if listing.planned_iterations else "unknown")
+    return Job(
+        program=listing.program,
+        status="finished" if last.number >= (listing.planned_iterations or math.inf) else status,
+        last_iteration=last.number,
+        planned_iterations=listing.planned_iterations,
+        data_files=[str(path) for path in last.data],
+        data_stamps=read.data_stamps,
+        class_maps=class_maps if dimensions == 3 else {},
+        dimensions=dimensions,
+    )
+
+
+def _history_notes(history: History, listing: Listing, named: Path) -> List[Note]:
+    first, last = listing.iterations[0].number, history.iterations[-1]
+    notes = []
+    if len(history.iterations) == 1 and last > 1:
+        notes.append(Note("only_last_iteration", last))
+    elif first > 1 and listing.program == "relion" and not history.mini_batches:
+        notes.append(Note("early_iterations_missing", first))
+    subsets = [number for row, number in enumerate(history.iterations) if history.is_subset(row)]
+    notes += [Note("subsets", number) for number in subsets[-1:]]
+    number = named_iteration(named)
+    return notes + ([Note("later_iterations", number)] if number is not None and number < last else [])
+
+
+def _map_source(job: Job, last: IterationFiles, n_classes: int, options: JumperOptions) -> Tuple[MapSource, List[Note]]:
+    source = MapSource(job.class_maps)
+    if job.program == "relion":
+        source = relion_iteration.read_map_source(last.data[0], job.class_maps, n_classes)
+    mask, notes = None, []
+    if options.mask:
+        mask = str(Path(options.mask).absolute())
+    elif source.mask_path:
+        try:
+            mask = str(find_file(source.mask_path, job.data_files[0]))
+        except InputError:
+            notes.append(Note("mask_missing", file=source.mask_path))
+    symmetry = parse_symmetry(options.symmetry) if options.symmetry else source.symmetry
+    return dataclasses.replace(source, mask_path=mask, symmetry=symmetry), notes
+
+
+def _weigh_maps(source: MapSource, history: History, threads: Optional[int], progress: bool) -> Optional[MapEvidence]:
+    def weigh() -> _Weighed:
+        from tiltvalidation.analysis.jumpers.class_maps import weigh_class_maps  # here, since it loads scipy
+
+        return _Weighed(weigh_class_maps(source, history.sizes[-1], threads, progress))
+
+    files = [Path(path) for path in filter(None, [*source.paths.values(), source.mask_path])]
+    settings = [value.tolist() if hasattr(value, "tolist") else value for value in vars(source).values()]
+    return cached(_Weighed, files, [settings, history.sizes[-1].tolist()], weigh).maps

@@ -1,0 +1,1 @@
+"""The tables, particle files and maps that stand beside each kind of result."""

@@ -1,0 +1,83 @@
+"""The files that let a user carry on from a jumper analysis."""
+
+from pathlib import Path
+from typing import Dict
+
+import numpy as np
+
+from tiltvalidation.core.errors import InputError
+from tiltvalidation.core.jumpers.options import group_name
+from tiltvalidation.core.jumpers.result import JumperResult
+from tiltvalidation.io.frealign.particles import split_parameters
+from tiltvalidation.io.jobs.history import read_columns
+from tiltvalidation.io.jobs.listing import IterationFiles
+from tiltvalidation.io.star.edit import split_star
+from tiltvalidation.io.text.number_table import write_number_table
+
+MAX_PROBABILITY_COLUMNS = 20
+
+
+def write_files(result: JumperResult, folder: Path) -> None:
+    """Each group's particles and map, the stable and the jumping particles, and a table of all particles."""
+    _check_unchanged(result)
+    (_write_star_files if result.job.program == "relion" else _write_parameter_files)(result, folder)
+    write_number_table(folder / "particles.csv", particle_columns(result))
+    if result.maps and result.options.use_maps:
+        from tiltvalidation.analysis.jumpers.class_maps import write_class_maps  # here, since it loads scipy
+
+        write_class_maps(result.maps, result.groups, folder)
+
+
+def particle_selections(result: JumperResult) -> Dict[str, np.ndarray]:
+    """A mask of the particles in each group, in none, jumping and stable, by name. Empty ones are left out."""
+    particles = result.particles
+    chosen = {group_name(number): particles.group == number for number in range(1, len(result.groups) + 1)}
+    chosen["ungrouped"] = particles.group == 0
+    chosen["jumping"] = particles.jumping
+    chosen["stable"] = ~particles.jumping & ~np.isnan(particles.stability)
+    return {name: rows for name, rows in chosen.items() if rows.any()}
+
+
+def particle_columns(result: JumperResult, probabilities: bool = True) -> Dict[str, np.ndarray]:
+    """The table of particles, by heading. It has class probabilities only where the classes are few."""
+    particles = result.particles
+    columns = {
+        "row": np.arange(1, result.n_particles + 1),
+        **({} if particles.ids is None else {"id": particles.ids}),
+        "class": particles.last_class,
+        "group": particles.group,
+        "stability": particles.stability,
+        "jumping": particles.jumping,
+    }
+    if probabilities and result.n_classes <= MAX_PROBABILITY_COLUMNS:
+        columns.update({f"probability_{k}": shares for k, shares in enumerate(result.class_probabilities().T, 1)})
+    return columns
+
+
+def _check_unchanged(result: JumperResult) -> None:
+    """Rows are picked by position, so the files must be those that were analysed, or true copies."""
+    job, classes = result.job, result.particles.last_class
+    files = IterationFiles(job.last_iteration, [Path(name) for name in job.data_files])
+    if files.stamps() == job.data_stamps[: len(files.data)]:
+        return
+    now = read_columns(job.program, files).classes
+    if len(now) != len(classes) or ((now != classes) & (classes > 0)).any():
+        raise InputError(f"{job.data_files[0]} has changed since it was analysed: analyse the job again.")
+
+
+def _write_star_files(result: JumperResult, folder: Path) -> None:
+    targets = {folder / f"{name}.star": rows for name, rows in particle_selections(result).items()}
+    split_star(result.job.data_files[0], targets)
+
+
+def _write_parameter_files(result: JumperResult, folder: Path) -> None:
+    """A particle's pose holds only for its own class's map, so its row is taken from that class's file."""
+    selections = particle_selections(result)
+    for number, source in enumerate(map(Path, result.job.data_files), 1):
+        members = result.particles.last_class == number
+        targets = {
+            folder / f"{name}_r{number}{source.suffix}": rows & members
+            for name, rows in selections.items()
+            if (rows & members).any()
+        }
+        split_parameters(source, targets)

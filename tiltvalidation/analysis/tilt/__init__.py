@@ -1,0 +1,1 @@
+"""The tilt-pair jobs."""

@@ -1,0 +1,1 @@
+"""What cryoSPARC writes."""

@@ -1,0 +1,1 @@
+"""What EMAN2 writes."""

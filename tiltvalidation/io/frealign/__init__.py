@@ -1,0 +1,1 @@
+"""What FREALIGN and cisTEM write."""

@@ -1,0 +1,1 @@
+"""Maps and stacks of images."""

@@ -1,0 +1,1 @@
+"""What RELION writes: particles, iterations and jobs."""

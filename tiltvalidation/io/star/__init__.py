@@ -1,0 +1,1 @@
+"""The STAR format, whichever program wrote it."""
