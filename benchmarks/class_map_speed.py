@@ -13,8 +13,8 @@ from benchmarks.measure import markdown_table, run, work_folder
 from tiltvalidation.analysis.jumpers.class_maps import weigh_class_maps, write_class_maps
 from tiltvalidation.core.density import DensityMap
 from tiltvalidation.core.jumpers.decision import decide
-from tiltvalidation.core.jumpers.evidence import MapSource
-from tiltvalidation.core.jumpers.registration import Motion, move
+from tiltvalidation.core.jumpers.maps.registration import Motion, move
+from tiltvalidation.core.jumpers.maps.result import MapSource
 from tiltvalidation.io.images.mrc import write_map
 
 JOBS = ((6, 64), (10, 256), (100, 64))  # classes, box

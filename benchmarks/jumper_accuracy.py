@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks.jumper_runs import Scenario, make_run
 from benchmarks.measure import markdown_table, work_folder
 from tiltvalidation.analysis.jumpers.classification import analyse_jumpers
-from tiltvalidation.core.jumpers.evidence import FEWEST_PARTICLES
+from tiltvalidation.core.jumpers.maps.result import FEWEST_PARTICLES
 from tiltvalidation.core.jumpers.options import format_groups
 from tiltvalidation.core.jumpers.result import JumperResult
 from tiltvalidation.io.star.read import read_star

@@ -26,8 +26,8 @@ from tiltvalidation.core.density import DensityMap
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.geometry import symmetry_operators
 from tiltvalidation.core.jumpers.decision import decide
-from tiltvalidation.core.jumpers.evidence import MapSource
-from tiltvalidation.core.jumpers.group_register import registered_poses
+from tiltvalidation.core.jumpers.maps.group_register import registered_poses
+from tiltvalidation.core.jumpers.maps.result import MapSource
 from tiltvalidation.io.images.mrc import read_map, write_map
 from tiltvalidation.io.particles import write_particles
 

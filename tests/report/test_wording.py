@@ -5,13 +5,15 @@ import pytest
 
 import tiltvalidation as tv
 from tests.report.results import MAKERS, names_in_manual, result, tilt
-from tiltvalidation.core.jumpers import evidence, records
+from tiltvalidation.core.jumpers import job as job_codes
+from tiltvalidation.core.jumpers import result as jumper_codes
+from tiltvalidation.core.jumpers.maps.result import MAP_TESTS
 from tiltvalidation.core.matching import result as matching
 from tiltvalidation.core.tilt import result as tilt_codes
 from tiltvalidation.report import wording
-from tiltvalidation.report.text import alignment, comparison, jumper_reasons, refinement, tilt_reasons
+from tiltvalidation.report.text import alignment, comparison, job_notes, jumper_reasons, refinement, tilt_reasons
 
-PAIR_REASONS = evidence.MERGE_REASONS + evidence.REFUSAL_REASONS + evidence.DOUBT_REASONS
+PAIR_REASONS = jumper_codes.MERGE_REASONS + jumper_codes.REFUSAL_REASONS + jumper_codes.DOUBT_REASONS
 
 
 def everything(found):
@@ -39,13 +41,13 @@ def assert_filled_in(text):
         (tilt_codes.DIFFERENCE_REASONS, comparison.DIFFERENCES),
         (matching.ALIGNMENT_NOTES, alignment.NOTES),
         (matching.REFINEMENT_SOURCES, refinement.SOURCES),
-        (records.PROGRAMS, jumper_reasons.PROGRAMS),
-        (records.STATUSES, jumper_reasons.STATUSES),
-        (records.CRITERIA, jumper_reasons.CRITERIA),
-        (records.NOTES, jumper_reasons.NOTES),
-        (evidence.BASES, jumper_reasons.BASES),
-        (evidence.FLAGS, jumper_reasons.FLAGS),
-        (evidence.MAP_TESTS, jumper_reasons.MAP_TESTS),
+        (job_codes.PROGRAMS, job_notes.PROGRAMS),
+        (job_codes.STATUSES, job_notes.STATUSES),
+        (jumper_codes.CRITERIA, jumper_reasons.CRITERIA),
+        (job_codes.NOTES, job_notes.NOTES),
+        (jumper_codes.BASES, jumper_reasons.BASES),
+        (jumper_codes.FLAGS, jumper_reasons.FLAGS),
+        (MAP_TESTS, jumper_reasons.MAP_TESTS),
         (PAIR_REASONS, jumper_reasons.PAIR_REASONS),
     ],
 )
@@ -54,7 +56,7 @@ def test_every_code_has_words_and_no_words_are_left_over(codes, words):
 
 
 def test_the_manual_explains_every_reason_and_flag():
-    assert {*tilt_codes.VERDICT_OF_REASON, *PAIR_REASONS, *evidence.FLAGS} <= names_in_manual()
+    assert {*tilt_codes.VERDICT_OF_REASON, *PAIR_REASONS, *jumper_codes.FLAGS} <= names_in_manual()
 
 
 @pytest.mark.parametrize("name", MAKERS)
@@ -186,17 +188,17 @@ def test_the_reason_is_given_where_the_published_groups_differ():
     assert "rule merges 1+3," in explanation
 
 
-@pytest.mark.parametrize("status", records.STATUSES)
+@pytest.mark.parametrize("status", job_codes.STATUSES)
 def test_every_note_flag_and_status_of_a_job_can_be_told(status):
     found = result("converged")
-    flagged = [evidence.FlaggedClass(number, flag, [1, 2]) for number, flag in enumerate(evidence.FLAGS, 1)]
+    flagged = [jumper_codes.FlaggedClass(number, flag, [1, 2]) for number, flag in enumerate(jumper_codes.FLAGS, 1)]
     found = dataclasses.replace(
         found,
         job=dataclasses.replace(found.job, status=status),
-        notes=[records.Note(code, 7, "/job/run_it007_data.star") for code in records.NOTES],
+        notes=[job_codes.Note(code, 7, "/job/run_it007_data.star") for code in job_codes.NOTES],
         decision=dataclasses.replace(found.decision, flagged=flagged),
     )
-    assert len(wording.explain(found).cautions) > len(records.NOTES)
+    assert len(wording.explain(found).cautions) > len(job_codes.NOTES)
     assert_filled_in(everything(found))
 
 

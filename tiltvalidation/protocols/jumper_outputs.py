@@ -18,7 +18,7 @@ from tiltvalidation.convert.set_tables import Attributes
 from tiltvalidation.convert.volumes import newVolume
 from tiltvalidation.convert.write_sets import takeAttributes, writeClasses, writeSubset
 from tiltvalidation.core.errors import InputError
-from tiltvalidation.core.jumpers.group_register import registered_poses
+from tiltvalidation.core.jumpers.maps.group_register import registered_poses
 from tiltvalidation.core.jumpers.options import format_groups, group_name
 from tiltvalidation.core.jumpers.result import JumperResult
 from tiltvalidation.io.images.layout import read_layout

@@ -7,17 +7,9 @@ from hypothesis import strategies as st
 
 from tests.core.jumpers.histories import both_ways, chain, history_of, walk
 from tiltvalidation.core.jumpers.decision import decide
-from tiltvalidation.core.jumpers.evidence import (
-    DOUBT_REASONS,
-    MAP_VERDICTS,
-    MERGE_REASONS,
-    REFUSAL_REASONS,
-    Blend,
-    MapEvidence,
-    MapPair,
-    MapSource,
-)
+from tiltvalidation.core.jumpers.maps.result import MAP_VERDICTS, Blend, MapEvidence, MapPair, MapSource
 from tiltvalidation.core.jumpers.migration import measure_migration
+from tiltvalidation.core.jumpers.result import DOUBT_REASONS, MERGE_REASONS, REFUSAL_REASONS
 
 SCORES = {"different": 3.0, "doubtful": 1.1, "weak": 0.7, "same": 0.7}
 

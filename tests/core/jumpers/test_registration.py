@@ -4,7 +4,7 @@ from scipy.spatial.transform import Rotation
 
 from tests.core.jumpers.made_up_maps import BOX_PX, PART_A, body, draw, turned, without
 from tiltvalidation.core.geometry import angular_distance_deg
-from tiltvalidation.core.jumpers.registration import Motion, Target, freedom_of, move
+from tiltvalidation.core.jumpers.maps.registration import Motion, Target, freedom_of, move
 
 
 def motion(rotation_deg, shift_px):

@@ -11,13 +11,13 @@ from tqdm import tqdm
 from tiltvalidation.analysis.workers import workers
 from tiltvalidation.core.density import DensityMap, downsample
 from tiltvalidation.core.errors import InputError
-from tiltvalidation.core.jumpers.evidence import MapEvidence, MapSource
-from tiltvalidation.core.jumpers.group_register import motion_of, motions_within
-from tiltvalidation.core.jumpers.map_evidence import compare, plain_difference, weigh_maps
-from tiltvalidation.core.jumpers.map_frame import Frame, build_frame, largest_box
-from tiltvalidation.core.jumpers.map_window import SMALLEST_BOX_PX, choose_window
+from tiltvalidation.core.jumpers.maps.evidence import compare, plain_difference, weigh_maps
+from tiltvalidation.core.jumpers.maps.frame import Frame, build_frame, largest_box
+from tiltvalidation.core.jumpers.maps.group_register import motion_of, motions_within
+from tiltvalidation.core.jumpers.maps.registration import Motion, move
+from tiltvalidation.core.jumpers.maps.result import MapEvidence, MapSource
+from tiltvalidation.core.jumpers.maps.window import SMALLEST_BOX_PX, choose_window
 from tiltvalidation.core.jumpers.options import group_name
-from tiltvalidation.core.jumpers.registration import Motion, move
 from tiltvalidation.io.images.mrc import read_map, write_map
 
 DIFFERENCE_FOLDER = "differences"

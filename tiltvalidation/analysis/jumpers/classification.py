@@ -10,10 +10,10 @@ from tqdm import tqdm
 
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.jumpers.analyse import analyse_history, own_groups
-from tiltvalidation.core.jumpers.evidence import MapEvidence, MapSource
 from tiltvalidation.core.jumpers.history import History
+from tiltvalidation.core.jumpers.job import Job, Note
+from tiltvalidation.core.jumpers.maps.result import MapEvidence, MapSource
 from tiltvalidation.core.jumpers.options import JumperOptions
-from tiltvalidation.core.jumpers.records import Job, Note
 from tiltvalidation.core.jumpers.result import JumperResult
 from tiltvalidation.core.symmetry_names import parse_symmetry
 from tiltvalidation.io.cache import cached

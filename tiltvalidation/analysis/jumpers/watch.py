@@ -12,8 +12,8 @@ import numpy as np
 
 from tiltvalidation.analysis.jumpers.classification import JobPaths, analyse_job, job_paths
 from tiltvalidation.core.errors import InputError
+from tiltvalidation.core.jumpers.job import Note
 from tiltvalidation.core.jumpers.options import JumperOptions
-from tiltvalidation.core.jumpers.records import Note
 from tiltvalidation.core.jumpers.result import JumperResult
 from tiltvalidation.io.files import TruncatedError
 from tiltvalidation.io.jobs.history import HistoryReader, JobHistory, list_job

@@ -9,13 +9,13 @@ import numpy as np
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.jumpers.convergence import find_convergence
 from tiltvalidation.core.jumpers.decision import decide
-from tiltvalidation.core.jumpers.evidence import MapEvidence
 from tiltvalidation.core.jumpers.fates import follow_particles
 from tiltvalidation.core.jumpers.history import History
+from tiltvalidation.core.jumpers.job import Job, Note
+from tiltvalidation.core.jumpers.maps.result import MapEvidence
 from tiltvalidation.core.jumpers.migration import choose_window, measure_migration
 from tiltvalidation.core.jumpers.options import JumperOptions, parse_groups
 from tiltvalidation.core.jumpers.paper import apply_paper_recipe
-from tiltvalidation.core.jumpers.records import Job, Note
 from tiltvalidation.core.jumpers.result import JumperResult
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from tiltvalidation.core.jumpers.history import History
 from tiltvalidation.core.jumpers.merge_tree import occupied_classes
 from tiltvalidation.core.jumpers.migration import exchange_shares, weakest_pair_tree
-from tiltvalidation.core.jumpers.records import STEADY_STEPS, Convergence
+from tiltvalidation.core.jumpers.result import STEADY_STEPS, Convergence
 from tiltvalidation.core.jumpers.trends import Series
 
 # Changes per iteration that do not matter, however many particles make them certain.

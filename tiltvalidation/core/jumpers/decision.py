@@ -5,20 +5,16 @@ from typing import Dict, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
-from tiltvalidation.core.jumpers.evidence import (
+from tiltvalidation.core.jumpers.maps.result import MapEvidence, MapPair, Pair, ordered, too_small
+from tiltvalidation.core.jumpers.merge_tree import build_tree, cut_tree
+from tiltvalidation.core.jumpers.result import (
     DOUBT_REASONS,
     MERGE_REASONS,
     Decision,
     FlaggedClass,
-    MapEvidence,
-    MapPair,
-    Pair,
+    Migration,
     PairDecision,
-    ordered,
-    too_small,
 )
-from tiltvalidation.core.jumpers.merge_tree import build_tree, cut_tree
-from tiltvalidation.core.jumpers.records import Migration
 
 # Shares of the cutoff on the exchange.
 NEARLY_FREE = 0.9  # particles keep their own noise, so real copies mix a little less than freely

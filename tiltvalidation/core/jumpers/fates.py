@@ -5,7 +5,7 @@ from typing import List, Optional
 import numpy as np
 
 from tiltvalidation.core.jumpers.history import History
-from tiltvalidation.core.jumpers.records import ParticleFates
+from tiltvalidation.core.jumpers.result import ParticleFates
 
 
 def follow_particles(

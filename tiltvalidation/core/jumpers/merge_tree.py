@@ -4,7 +4,7 @@ from typing import Callable, Iterable, List, Sequence
 
 import numpy as np
 
-from tiltvalidation.core.jumpers.records import Merge, Transitions
+from tiltvalidation.core.jumpers.result import Merge, Transitions
 
 _ROUNDING = 1e-12
 

@@ -12,7 +12,7 @@ from tiltvalidation.core.jumpers.merge_tree import (
     occupied_classes,
     reaches,
 )
-from tiltvalidation.core.jumpers.records import STEADY_STEPS, Merge, Migration, Sensitivity
+from tiltvalidation.core.jumpers.result import STEADY_STEPS, Merge, Migration, Sensitivity
 
 N_PARTS = 10  # of the particles, and at most as many of the steps, left out in turn to measure the uncertainty
 PRECISION = 0.75  # a pair is mixed only if its whole interval lies above this much of the cutoff

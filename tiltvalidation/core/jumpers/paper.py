@@ -7,7 +7,7 @@ import numpy as np
 from tiltvalidation.core.jumpers.history import History
 from tiltvalidation.core.jumpers.merge_tree import build_tree, cut_tree, describe_transitions, occupied_classes
 from tiltvalidation.core.jumpers.options import JumperOptions
-from tiltvalidation.core.jumpers.records import PaperRecipe
+from tiltvalidation.core.jumpers.result import PaperRecipe
 
 PLATEAU_CHANGE = 0.05
 PLATEAU_ITERATIONS = 5

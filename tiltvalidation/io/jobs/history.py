@@ -14,7 +14,7 @@ import numpy as np
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.jumpers.history import History, Iteration, build_history
 from tiltvalidation.core.jumpers.identity import find_unvisited, match_rows
-from tiltvalidation.core.jumpers.records import Note
+from tiltvalidation.core.jumpers.job import Note
 from tiltvalidation.io.files import TruncatedError, open_input
 from tiltvalidation.io.frealign import job as frealign_job
 from tiltvalidation.io.jobs.listing import Columns, IterationFiles, Listing, NoIterationsError, check_class_count

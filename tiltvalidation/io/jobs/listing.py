@@ -8,8 +8,8 @@ from typing import Iterable, List, Optional, Sequence
 import numpy as np
 
 from tiltvalidation.core.errors import InputError
+from tiltvalidation.core.jumpers.job import Note
 from tiltvalidation.core.jumpers.options import MAX_CLASSES, MAX_ITERATIONS
-from tiltvalidation.core.jumpers.records import Note
 
 
 class NoIterationsError(InputError):

@@ -8,7 +8,7 @@ from typing import Dict, List, Optional
 import numpy as np
 
 from tiltvalidation.core.errors import InputError
-from tiltvalidation.core.jumpers.evidence import MapSource
+from tiltvalidation.core.jumpers.maps.result import MapSource
 from tiltvalidation.io.files import TruncatedError
 from tiltvalidation.io.jobs.listing import Columns, IterationFiles, check_class_count
 from tiltvalidation.io.star.read import StarFile, read_star

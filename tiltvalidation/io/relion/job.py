@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Dict, List, Optional, Sequence, Tuple
 
-from tiltvalidation.core.jumpers.records import Note
+from tiltvalidation.core.jumpers.job import Note
 from tiltvalidation.io.jobs.listing import (
     IterationFiles,
     Listing,

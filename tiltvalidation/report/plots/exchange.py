@@ -10,8 +10,7 @@ from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from tiltvalidation.core.jumpers.options import format_groups
-from tiltvalidation.core.jumpers.records import Transitions
-from tiltvalidation.core.jumpers.result import JumperResult
+from tiltvalidation.core.jumpers.result import JumperResult, Transitions
 from tiltvalidation.report.plots import style
 from tiltvalidation.report.plots.classes import looks
 

@@ -8,10 +8,9 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
-from tiltvalidation.core.jumpers.evidence import DOUBT_REASONS, MapEvidence, PairDecision
+from tiltvalidation.core.jumpers.maps.result import MapEvidence
 from tiltvalidation.core.jumpers.merge_tree import reaches
-from tiltvalidation.core.jumpers.records import Migration
-from tiltvalidation.core.jumpers.result import JumperResult
+from tiltvalidation.core.jumpers.result import DOUBT_REASONS, JumperResult, Migration, PairDecision
 from tiltvalidation.report.plots import style
 
 _MOST_LABELS = 6

@@ -5,9 +5,8 @@ from typing import Iterator, Optional
 
 import numpy as np
 
-from tiltvalidation.core.jumpers.evidence import MapEvidence
-from tiltvalidation.core.jumpers.records import Migration
-from tiltvalidation.core.jumpers.result import JumperResult
+from tiltvalidation.core.jumpers.maps.result import MapEvidence
+from tiltvalidation.core.jumpers.result import JumperResult, Migration
 from tiltvalidation.report.plots import course, exchange, grouping, slices
 from tiltvalidation.report.plots.style import HALF, WHOLE
 from tiltvalidation.report.records import Plot

@@ -9,7 +9,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from tiltvalidation.core.jumpers.evidence import DifferenceSlices, MapEvidence
+from tiltvalidation.core.jumpers.maps.result import DifferenceSlices, MapEvidence
 from tiltvalidation.core.jumpers.result import JumperResult
 from tiltvalidation.report.plots import style
 from tiltvalidation.report.plots.classes import looks

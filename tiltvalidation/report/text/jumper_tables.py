@@ -2,10 +2,9 @@
 
 from typing import Dict, Iterator, List, Optional, Tuple
 
-from tiltvalidation.core.jumpers.evidence import DOUBT_REASONS, MapPair, PairDecision
+from tiltvalidation.core.jumpers.maps.result import MapPair
 from tiltvalidation.core.jumpers.options import format_groups
-from tiltvalidation.core.jumpers.records import Transitions
-from tiltvalidation.core.jumpers.result import JumperResult
+from tiltvalidation.core.jumpers.result import DOUBT_REASONS, JumperResult, PairDecision, Transitions
 from tiltvalidation.report.phrases import ABSENT, fixed, listing, number, percent, span, with_unit
 from tiltvalidation.report.records import Table
 from tiltvalidation.report.text.jumper_reasons import MAP_TESTS, PAIR_REASONS, classes_named, flag_phrase, maps_in_use

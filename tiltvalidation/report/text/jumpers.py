@@ -1,22 +1,18 @@
 """A jumper analysis in words."""
 
-from pathlib import PurePath
 from typing import Iterator, List
 
 from tiltvalidation import __version__
-from tiltvalidation.core.jumpers.evidence import DOUBT_REASONS
 from tiltvalidation.core.jumpers.options import format_groups
-from tiltvalidation.core.jumpers.result import JumperResult
+from tiltvalidation.core.jumpers.result import DOUBT_REASONS, JumperResult
 from tiltvalidation.report.phrases import ABSENT, count, known, listing, percent, sentence
 from tiltvalidation.report.records import DOUBT, GOOD, Explanation, KeyNumber, Table
 from tiltvalidation.report.text import jumper_tables
+from tiltvalidation.report.text.job_notes import PROGRAMS, job_notes
 from tiltvalidation.report.text.jumper_reasons import (
     BASES,
     CRITERIA,
     FLAGS,
-    NOTES,
-    PROGRAMS,
-    STATUSES,
     classes_named,
     flag_phrase,
     maps_in_use,
@@ -32,7 +28,7 @@ def explain(result: JumperResult) -> Explanation:
         tone=DOUBT if in_doubt or result.n_states is None else GOOD,
         headline=_headline(result),
         reason=f"{_why_converged(result)} {_why_grouped(result)}",
-        cautions=[*_doubts(result), *_flags(result), *_notes(result)],
+        cautions=[*_doubts(result), *_flags(result), *job_notes(result)],
         next_steps=list(_next_steps(result)),
     )
 
@@ -198,15 +194,6 @@ def _flags(result: JumperResult) -> List[str]:
     by_flag = {flag: [each.number for each in flagged if each.flag == flag] for flag in FLAGS}
     named = "; ".join(f"{flag}: {classes_named(classes)}" for flag, classes in by_flag.items() if classes)
     return [f"{count(len(flagged), 'class')} do not count as states ({named})."]
-
-
-def _notes(result: JumperResult) -> List[str]:
-    job = result.job
-    notes = [
-        NOTES[note.code].format(iteration=note.iteration, file=PurePath(note.file or "").name) for note in result.notes
-    ]
-    status = STATUSES[job.status].format(iteration=job.last_iteration, saved=count(job.iterations_saved, "iteration"))
-    return [status, *notes] if status else notes
 
 
 def _next_steps(result: JumperResult) -> Iterator[str]:

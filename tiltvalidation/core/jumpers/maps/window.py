@@ -8,8 +8,8 @@ from scipy import ndimage
 
 from tiltvalidation.core.density import DensityMap
 from tiltvalidation.core.errors import InputError
-from tiltvalidation.core.jumpers.evidence import MapSource
-from tiltvalidation.core.jumpers.map_shells import voxel_axes
+from tiltvalidation.core.jumpers.maps.result import MapSource
+from tiltvalidation.core.jumpers.maps.shells import voxel_axes
 
 SPHERE_EDGE_PX = 5  # RELION's default
 MASK_REACH = 0.01  # a mask's soft edge ends at this value

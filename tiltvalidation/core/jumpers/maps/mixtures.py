@@ -5,9 +5,9 @@ from typing import Dict, List, NamedTuple, Optional
 import numpy as np
 from scipy import ndimage
 
-from tiltvalidation.core.jumpers.map_difference import Difference
-from tiltvalidation.core.jumpers.map_frame import WorkingMap
-from tiltvalidation.core.jumpers.map_scores import BEYOND_DOUBT, Scores, score
+from tiltvalidation.core.jumpers.maps.difference import Difference
+from tiltvalidation.core.jumpers.maps.frame import WorkingMap
+from tiltvalidation.core.jumpers.maps.scores import BEYOND_DOUBT, Scores, score
 
 MAX_STRAY_STATES = 3
 MAX_SHARE = 0.8  # beyond it, the third class is no farther away than the pair's own members

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import ndimage
 
 from tiltvalidation.core.geometry import symmetry_operators
-from tiltvalidation.core.jumpers.map_frame import FEWEST_SHELLS, FIRST_SHELL, Frame, WorkingMap, last_above
-from tiltvalidation.core.jumpers.map_shells import Shells, shells_of
-from tiltvalidation.core.jumpers.registration import rigid_fields
+from tiltvalidation.core.jumpers.maps.frame import FEWEST_SHELLS, FIRST_SHELL, Frame, WorkingMap, last_above
+from tiltvalidation.core.jumpers.maps.registration import rigid_fields
+from tiltvalidation.core.jumpers.maps.shells import Shells, shells_of
 
 MAX_GAIN = 2.0  # of scale, and again of filtering: where a Wiener filter passes less than half, it follows the views
 FLOOR = 0.03  # share of the density by which copies may differ, however many particles they hold

@@ -6,7 +6,10 @@ from typing import Callable, Dict, Iterable, List, NamedTuple, Optional, Sequenc
 import numpy as np
 
 from tiltvalidation.core.density import DensityMap
-from tiltvalidation.core.jumpers.evidence import (
+from tiltvalidation.core.jumpers.maps.difference import Difference
+from tiltvalidation.core.jumpers.maps.frame import FEWEST_SHELLS, FIRST_SHELL, Frame, WorkingMap
+from tiltvalidation.core.jumpers.maps.mixtures import MAX_SHARE, explain
+from tiltvalidation.core.jumpers.maps.result import (
     Blend,
     ClassMap,
     DifferenceSlices,
@@ -17,11 +20,8 @@ from tiltvalidation.core.jumpers.evidence import (
     ordered,
     too_small,
 )
-from tiltvalidation.core.jumpers.map_difference import Difference
-from tiltvalidation.core.jumpers.map_frame import FEWEST_SHELLS, FIRST_SHELL, Frame, WorkingMap
-from tiltvalidation.core.jumpers.map_mixtures import MAX_SHARE, explain
-from tiltvalidation.core.jumpers.map_scores import BEYOND_DOUBT, Scores, score
-from tiltvalidation.core.jumpers.map_shells import shells_of
+from tiltvalidation.core.jumpers.maps.scores import BEYOND_DOUBT, Scores, score
+from tiltvalidation.core.jumpers.maps.shells import shells_of
 
 TELLING_FRACTION = 0.05  # agreement counts only if losing this share of the particle would have shown
 PROVEN_FRACTION = 0.1  # or this share, if both classes were seen to differ from the job's other states

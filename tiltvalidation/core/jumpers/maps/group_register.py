@@ -4,8 +4,8 @@ from typing import Dict, List, Sequence, Tuple
 
 import numpy as np
 
-from tiltvalidation.core.jumpers.evidence import ClassMap, MapEvidence
-from tiltvalidation.core.jumpers.registration import Motion
+from tiltvalidation.core.jumpers.maps.registration import Motion
+from tiltvalidation.core.jumpers.maps.result import ClassMap, MapEvidence
 
 
 def motion_of(class_map: ClassMap) -> Motion:

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from tiltvalidation.core.density import DensityMap, mirror
 from tiltvalidation.core.geometry import angular_distance_deg, random_rotations, symmetry_operators
-from tiltvalidation.core.jumpers.map_shells import shells_of, voxel_axes
+from tiltvalidation.core.jumpers.maps.shells import shells_of, voxel_axes
 
 MAX_SHEAR_DEG = 30
 MAX_STEPS = 12

@@ -1,9 +1,6 @@
-"""What the class maps say, and the one decision that is drawn from them and from migration.
+"""What the comparison of class maps found. Classes are named by the job's own numbers, from 1."""
 
-Classes are always named by the job's own numbers, from 1.
-"""
-
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Dict, List, Optional, Tuple
 
 import numpy as np
@@ -14,40 +11,16 @@ MAP_VERDICTS = (
     "weak",  # none was found, but the maps are too noisy for that to mean much
     "same",  # none was found, and one of a telling size would have been
 )
+
 MAP_TESTS = (
     "local",  # density is present in one map and absent from the other
     "motion",  # part of the density has moved
     "overall",  # the maps differ throughout
 )
-FLAGS = (
-    "empty",  # no particles
-    "small",  # too few particles to judge
-    "poor",  # its map is too weak or too unlike the particle to judge: usually junk
-    "blend",  # a mixture of two states
-)
-MERGE_REASONS = (
-    "same_maps_and_exchange",  # the maps agree, and particles go back and forth
-    "same_maps",  # the maps agree; few particles move, which proves nothing
-    "exchange",  # particles go back and forth freely; the maps are absent or undecided
-    "nearly_free_exchange",  # no maps: the exchange is just short of the cutoff, as it is between real copies
-    "user",  # the user's groups
-)
-REFUSAL_REASONS = (
-    "different_maps",
-    "little_exchange",  # no maps: particles move in this run, but hardly between these two
-    "flagged",  # one of the two classes carries a flag
-    "user_apart",  # the user's groups
-)
-DOUBT_REASONS = (  # refusals too: the classes are kept apart, but may be one state
-    "doubtful_maps",
-    "weak_maps",
-    "doubtful_exchange",  # no maps: some exchange, but not clearly enough
-    "no_evidence",  # no maps, and the classes are frozen or there is no history
-    "would_chain",  # these two agree, but one of them is grouped with a class that the other does not agree with
-)
-BASES = ("maps_and_migration", "maps", "migration", "none", "user")
+
 
 Pair = Tuple[int, int]  # two classes, the lower number first
+
 
 FEWEST_PARTICLES = 20  # fewer views leave gaps in Fourier space even at the coarsest resolution that is tested
 
@@ -143,33 +116,3 @@ class MapEvidence:
     slices: np.ndarray  # (len(classes), 3, n, n): central sections across z, y and x, indexed [y, x], [z, x], [z, y]
     slice_pixel_angstrom: float
     differences: List[DifferenceSlices]  # every pair of a few classes; of many, each class with its nearest
-
-
-@dataclass(frozen=True)
-class FlaggedClass:
-    """A class that is in no group, and does not count as a state."""
-
-    number: int
-    flag: str  # one of FLAGS
-    between: List[int] = field(default_factory=list)  # of a blend: a class of each of its two states
-
-
-@dataclass(frozen=True)
-class PairDecision:
-    """Why two classes are in one group, or are not. Its numbers are in the map and the migration evidence."""
-
-    classes: Pair
-    merged: bool
-    reason: str  # one of MERGE_REASONS, REFUSAL_REASONS or DOUBT_REASONS
-
-
-@dataclass(frozen=True)
-class Decision:
-    """The states of a classification."""
-
-    basis: str  # one of BASES: the evidence that was there to use
-    groups: List[List[int]]  # each sorted, and ordered by their first class
-    n_states: Optional[int]  # len(groups), or None when it cannot be told
-    fewest_states: Optional[int]  # what n_states would be if every doubt were settled by merging
-    flagged: List[FlaggedClass]
-    pairs: List[PairDecision]  # every pair of classes that have particles

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import fft, special
 
 from tiltvalidation.core.geometry import symmetry_operators
-from tiltvalidation.core.jumpers.map_difference import FLOOR, Difference
-from tiltvalidation.core.jumpers.map_shells import voxel_axes
+from tiltvalidation.core.jumpers.maps.difference import FLOOR, Difference
+from tiltvalidation.core.jumpers.maps.shells import voxel_axes
 
 ALPHA = 1e-3  # chance that Gaussian noise passes one of the thresholds anywhere in the map
 BEYOND_DOUBT = 1.2  # score from which two maps are different

@@ -7,10 +7,7 @@ import numpy as np
 from scipy import fft
 
 from tiltvalidation.core.density import DensityMap, downsample
-from tiltvalidation.core.jumpers.evidence import MapSource
-from tiltvalidation.core.jumpers.map_shells import shells_of
-from tiltvalidation.core.jumpers.map_window import Window
-from tiltvalidation.core.jumpers.registration import (
+from tiltvalidation.core.jumpers.maps.registration import (
     FIXED,
     MARKEDLY,
     Freedom,
@@ -20,6 +17,9 @@ from tiltvalidation.core.jumpers.registration import (
     freedom_of,
     move,
 )
+from tiltvalidation.core.jumpers.maps.result import MapSource
+from tiltvalidation.core.jumpers.maps.shells import shells_of
+from tiltvalidation.core.jumpers.maps.window import Window
 
 FIRST_SHELL = 2  # below it lie the background level and the ice gradient
 FEWEST_SHELLS = 5

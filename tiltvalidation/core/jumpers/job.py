@@ -1,0 +1,61 @@
+"""What a classification job's files say about it, and what was noticed in reading them."""
+
+from dataclasses import dataclass
+from typing import Dict, List, Optional
+
+PROGRAMS = ("relion", "frealign", "cistem")
+
+STATUSES = (
+    "finished",
+    "unfinished",
+    "failed",
+    "aborted",
+    "stopped",  # by the watcher, once converged
+    "unknown",  # the files do not say how many iterations were planned
+)
+
+
+# What the user should know about how the job was read. `Note.iteration` is given where a comment says "this".
+NOTES = (
+    "only_last_iteration",  # this is the only iteration left, as after gentle clean: there is no migration to count
+    "early_iterations_missing",  # the files start at this iteration
+    "incomplete_iteration",  # this iteration is half written and was left out
+    "stale_iterations",  # files from this iteration on belong to an earlier run and were left out
+    "continued",  # the job was continued from this iteration
+    "later_iterations",  # a file of this iteration was named, but the whole job was analysed
+    "subsets",  # up to this iteration, some iterations visited only some of the particles
+    "sparse_iterations",  # not every iteration was saved, so a step spans several
+    "end_not_confirmed",  # nothing shows that the file of this, the only, iteration was written to its end
+    "reordered_copies",  # this iteration has repeated image names in a new row order; they were matched in turn
+    "moves_disagree",  # RELION's own moved fraction at this iteration is not that of the files: were they edited?
+    "mask_missing",  # the job's mask, named in `Note.file`, was not found; the maps were compared without it
+    "maps_missing",  # the class maps of this iteration are not there
+    "cannot_stop",  # a stop was asked for, but the job was not started with --pipeline_control
+    "gave_up_waiting",  # the watcher saw nothing new after this iteration for too long
+)
+
+
+@dataclass(frozen=True)
+class Note:
+    code: str  # one of NOTES
+    iteration: Optional[int] = None
+    file: Optional[str] = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """What the job's files say about it, at the last iteration analysed. Paths are absolute."""
+
+    program: str  # one of PROGRAMS
+    status: str  # one of STATUSES
+    last_iteration: int
+    planned_iterations: Optional[int]
+    data_files: List[str]  # RELION's one particle table, or one parameter file a class
+    data_stamps: List[str]  # the state of each of those files when it was read
+    class_maps: Dict[int, str]  # by class, those that are there; none for 2D classes
+    dimensions: int  # 2 for a 2D classification, else 3
+
+    @property
+    def iterations_saved(self) -> int:
+        """How many iterations the watcher spared by stopping the job."""
+        return max((self.planned_iterations or 0) - self.last_iteration, 0) if self.status == "stopped" else 0

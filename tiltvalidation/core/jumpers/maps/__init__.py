@@ -1,0 +1,1 @@
+"""Compares the class maps of a classification."""
