@@ -35,6 +35,7 @@ class Table(NamedTuple):
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = ()
+    summary: bool = False  # it stands on the report's first page, and is not folded away
 
 
 class Plot(NamedTuple):
@@ -45,3 +46,4 @@ class Plot(NamedTuple):
     caption: str
     size_inches: Tuple[float, float]
     draw: Callable[["Figure"], None]  # fills an empty figure, which should be of about that size
+    summary: bool = False  # it stands on the report's first page, and is not folded away
