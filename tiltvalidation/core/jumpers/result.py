@@ -12,6 +12,7 @@ from tiltvalidation.core.jumpers.history import History
 from tiltvalidation.core.jumpers.job import Job, Note
 from tiltvalidation.core.jumpers.maps.result import MapEvidence, Pair
 from tiltvalidation.core.jumpers.options import JumperOptions
+from tiltvalidation.core.results import Result
 
 # Why a run has not converged.
 CRITERIA = (
@@ -169,8 +170,10 @@ class Decision:
 
 
 @dataclass(frozen=True)
-class JumperResult:
+class JumperResult(Result):
     """Enough to draw every figure, and to regroup with another window, cutoff or groups."""
+
+    KIND = "jumpers"
 
     inputs: Dict[str, str]
     options: JumperOptions
