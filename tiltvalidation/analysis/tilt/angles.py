@@ -11,9 +11,10 @@ from tiltvalidation.analysis.tilt.directions import as_directions, input_name, t
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.particles import Images, Particles
 from tiltvalidation.core.tilt.directions import Directions
+from tiltvalidation.core.tilt.exposures import pair_exposures
 from tiltvalidation.core.tilt.options import TiltOptions
 from tiltvalidation.core.tilt.pairing import number_names
-from tiltvalidation.core.tilt.result import TiltResult
+from tiltvalidation.core.tilt.result import Partners, TiltResult
 from tiltvalidation.core.tilt.validate import validate_particles, validate_table
 from tiltvalidation.io.images.stacks import find_file
 from tiltvalidation.io.output import AnyPath
@@ -25,8 +26,13 @@ def validate_tilt(
 ) -> TiltResult:
     """Test whether two sets of orientations, found independently against one map, differ by the stage's tilt."""
     first, second = (given if isinstance(given, Particles) else read_particles(given) for given in (untilted, tilted))
-    inputs = {"untilted": input_name(first.source), "tilted": input_name(second.source)}
-    return validate_particles(_locate_stacks(first), _locate_stacks(second), options, inputs)
+    return validate_partners(*pair_exposures(first, second, options), options)
+
+
+def validate_partners(untilted: Particles, tilted: Particles, partners: Partners, options: TiltOptions) -> TiltResult:
+    """The test of `validate_tilt`, on particles that `pair_exposures` has paired already."""
+    inputs = {"untilted": input_name(untilted.source), "tilted": input_name(tilted.source)}
+    return validate_particles(_locate_stacks(untilted), _locate_stacks(tilted), partners, options, inputs)
 
 
 def validate_directions(directions: Union[Directions, AnyPath], options: TiltOptions) -> TiltResult:

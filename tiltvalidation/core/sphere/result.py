@@ -5,6 +5,7 @@ from typing import Dict
 
 import numpy as np
 
+from tiltvalidation.core.results import Result
 from tiltvalidation.core.sphere.options import DirectionOptions
 
 
@@ -47,8 +48,10 @@ class FisherStatistics:
 
 
 @dataclass(frozen=True)
-class DirectionStatistics:
+class DirectionStatistics(Result):
     """A table of directions, after any rotation, and its statistics."""
+
+    KIND = "directions"
 
     inputs: Dict[str, str]
     options: DirectionOptions

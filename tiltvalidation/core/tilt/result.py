@@ -1,10 +1,11 @@
 """What tilt-pair validation, comparison and planning find. A number that cannot be given is NaN, or null in JSON."""
 
-from dataclasses import dataclass
-from typing import Dict, List, Optional
+from dataclasses import dataclass, field
+from typing import Any, Dict, List, Optional
 
 import numpy as np
 
+from tiltvalidation.core.results import Result
 from tiltvalidation.core.sphere.result import Direction, FisherStatistics
 from tiltvalidation.core.tilt.options import CompareOptions, PlanOptions, TiltOptions
 
@@ -56,6 +57,15 @@ DIFFERENCE_REASONS = (
 )
 
 
+def required() -> Any:
+    """A field that must be given although it follows fields with defaults, as in a subclass of `TiltResult`."""
+
+    def refuse() -> None:
+        raise TypeError("a required field of the result is missing")
+
+    return field(default_factory=refuse)
+
+
 @dataclass(frozen=True)
 class Interval:
     """A 95% confidence interval."""
@@ -80,6 +90,15 @@ class Pairing:
     n_unpaired_untilted: int
     n_unpaired_tilted: int
     n_duplicates: int  # pairs left out because they repeat another
+
+
+@dataclass(frozen=True)
+class Partners:
+    """The row of each pair's particle in the untilted and in the tilted set, counted from 0."""
+
+    untilted_row: np.ndarray
+    tilted_row: np.ndarray
+    pairing: Pairing
 
 
 @dataclass(frozen=True)
@@ -239,7 +258,11 @@ class Difference:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Result):
+    """Several tilt-pair results, ranked, with a test of the difference between every two."""
+
+    KIND = "comparison"
+
     inputs: Dict[str, str]  # label to path
     options: CompareOptions
     ranking: List[Ranked]  # best first; a mirrored map ranks by its quality, just behind an equal one of the right hand
@@ -253,8 +276,10 @@ class PlanRow:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(Result):
     """The pairs that give a right map a 95% chance of being validated."""
+
+    KIND = "plan"
 
     inputs: Dict[str, str]  # empty
     options: PlanOptions

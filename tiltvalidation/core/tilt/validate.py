@@ -15,17 +15,17 @@ from tiltvalidation.core.tilt.describe import Origin, describe
 from tiltvalidation.core.tilt.directions import Directions
 from tiltvalidation.core.tilt.measure import measure
 from tiltvalidation.core.tilt.options import TiltOptions
-from tiltvalidation.core.tilt.pairing import distinct_directions, distinct_pairs, pair_keys, pair_particles
-from tiltvalidation.core.tilt.result import Pairing, TiltResult
+from tiltvalidation.core.tilt.pairing import distinct_directions, distinct_pairs, pair_keys
+from tiltvalidation.core.tilt.result import Pairing, Partners, TiltResult
 from tiltvalidation.core.tilt.sources import PosePairs, TablePairs
 from tiltvalidation.core.tilt.verdict import expected_direction
 
 
 def validate_particles(
-    untilted: Particles, tilted: Particles, options: TiltOptions, inputs: Dict[str, str]
+    untilted: Particles, tilted: Particles, partners: Partners, options: TiltOptions, inputs: Dict[str, str]
 ) -> TiltResult:
     """From two sets whose orientations were found independently, against the same map."""
-    first, second, pairing = pair_particles(untilted, tilted, options.pairing)
+    first, second, pairing = partners.untilted_row, partners.tilted_row, partners.pairing
     before, after = _orientations(untilted)[first], _orientations(tilted)[second]
     names = f"{untilted.source} and {tilted.source}"
     if np.abs(before - after).max() < 1e-6:
