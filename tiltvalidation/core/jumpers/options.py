@@ -45,9 +45,21 @@ class JumperOptions:
     symmetry: Optional[str] = option(
         None, "Symmetry", "Point group of the class maps, in RELION's names. By default, the job's own.", flag="sym"
     )
+    use_images: bool = option(
+        True,
+        "Examine the particle images",
+        "Whenever the images can be found, test on them whether the states are real, whether a class hides more, "
+        "and whether a difference is a continuum or an artefact.",
+    )
+    max_images: int = option(
+        20_000,
+        "Images to examine",
+        "A larger job is examined on a random sample of this many images. Each 20,000 take about 1 GB of memory.",
+    )
 
     def __post_init__(self) -> None:
         check_range(self, "window", 2)
+        check_range(self, "max_images", 200)
         check_range(self, "cutoff", 0.01, 1)
         check_range(self, "min_stability", 0, 1)
         check_range(self, "last_iteration", 1)
