@@ -47,7 +47,7 @@ class ProtTiltValMaps(ProtTiltValVerdictBase):
     *validated*, *kappa*, *measuredTilt*, *measuredAxis*: values that later forms can point to.
     """
 
-    _label = "validate maps"
+    _label = "map validation"
     _possibleOutputs = {"outputPairs": ParticlesTiltPair, **ProtTiltValVerdictBase._possibleOutputs}
     stepsExecutionMode = STEPS_PARALLEL
 

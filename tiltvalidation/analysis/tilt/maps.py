@@ -60,7 +60,7 @@ def judge_maps(prepared: Preparation, shares: Sequence[Share], maps: Sequence[Ma
     inputs = {"untilted": pair[0].inputs["particles"], "tilted": pair[1].inputs["particles"], "map": sources[best]}
     inputs.update({f"map_{index + 1}": source for index, source in enumerate(sources) if index != best})
     return MapValidation(
-        **{**vars(result), "inputs": inputs},
+        **{**{field.name: getattr(result, field.name) for field in dataclasses.fields(result)}, "inputs": inputs},
         align_options=prepared.align_options,
         ranking=[score_of(results[index], labels[index], sources[index]) for index in order],
         best_index=best,
@@ -81,9 +81,18 @@ def validate_alignments(pair: Sequence[Alignment], options: TiltOptions) -> Tilt
 
 
 def score_of(result: TiltResult, label: str, source: str) -> MapScore:
-    values = {**vars(result), "label": label, "source": source}
-    values["b_factor_angstrom2"] = np.nan if result.b_factor_angstrom2 is None else result.b_factor_angstrom2
-    return MapScore(**{field.name: values[field.name] for field in dataclasses.fields(MapScore)})
+    return MapScore(
+        label=label,
+        source=source,
+        verdict=result.verdict,
+        tilt_deg=result.tilt_deg,
+        axis_deg=result.axis_deg,
+        kappa=result.kappa,
+        outlier_fraction=result.outlier_fraction,
+        p_value=result.p_value,
+        angular_accuracy_deg=result.angular_accuracy_deg,
+        b_factor_angstrom2=np.nan if result.b_factor_angstrom2 is None else result.b_factor_angstrom2,
+    )
 
 
 def _landscape(

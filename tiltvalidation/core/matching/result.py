@@ -8,8 +8,9 @@ import numpy as np
 from tiltvalidation.core.density import DensityMap
 from tiltvalidation.core.matching.options import AlignOptions
 from tiltvalidation.core.particles import Particles
+from tiltvalidation.core.results import Result
 from tiltvalidation.core.tilt.options import TiltOptions
-from tiltvalidation.core.tilt.result import Comparison, TiltResult
+from tiltvalidation.core.tilt.result import Comparison, TiltResult, required
 
 ALIGNMENT_NOTES = (
     "contrast_inverted",  # the images have the opposite contrast to the map's, and were aligned as such
@@ -39,8 +40,10 @@ class AlignmentSummary:
 
 
 @dataclass(frozen=True)
-class Alignment:
+class Alignment(Result):
     """Particles with the orientations and origins that fit one map best."""
+
+    KIND = "alignment"
 
     inputs: Dict[str, str]  # particles, map
     options: AlignOptions
@@ -80,15 +83,17 @@ class MapScore:
 class MapValidation(TiltResult):
     """The tilt-pair result of the best map as it was given, with the ranking and the alignments behind it."""
 
-    align_options: AlignOptions
-    ranking: List[MapScore]  # best first
-    best_index: int  # where the best map stood among those given, from 0
-    comparison: Optional[Comparison]  # None for a single map
-    landscape: Landscape
-    mirrored: bool  # the verdict is opposite_hand, so the next three are converted to the other hand
-    best_map: DensityMap
-    untilted_alignment: Alignment
-    tilted_alignment: Alignment
+    KIND = "map"
+
+    align_options: AlignOptions = required()
+    ranking: List[MapScore] = required()  # best first
+    best_index: int = required()  # where the best map stood among those given, from 0
+    comparison: Optional[Comparison] = required()  # None for a single map
+    landscape: Landscape = required()
+    mirrored: bool = required()  # the verdict is opposite_hand, so the next three are converted to the other hand
+    best_map: DensityMap = required()
+    untilted_alignment: Alignment = required()
+    tilted_alignment: Alignment = required()
 
 
 @dataclass(frozen=True)
@@ -102,8 +107,10 @@ class RefinementStep:
 
 
 @dataclass(frozen=True)
-class RefinementProgress:
+class RefinementProgress(Result):
     """The tilt-pair test along a refinement."""
+
+    KIND = "refinement"
 
     inputs: Dict[str, str]  # untilted, tilted, job
     options: TiltOptions

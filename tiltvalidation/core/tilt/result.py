@@ -186,8 +186,10 @@ class PaperResult(FisherStatistics):
 
 
 @dataclass(frozen=True)
-class TiltResult:
+class TiltResult(Result):
     """One validation. With `no_signal` nothing was measured: kappa is 0, all pairs are outliers, the rest is NaN."""
+
+    KIND = "tilt"
 
     inputs: Dict[str, str]  # "untilted" and "tilted", or "directions"
     options: TiltOptions  # holds the tolerances
@@ -216,6 +218,8 @@ class TiltResult:
     views: List[View]  # empty for a table
     paper: PaperResult
     pairs: PairValues
+    confirmed_to_angstrom: Optional[float] = None  # with images: the finest resolution to which they bear the map out
+    fitted_map_pixel_angstrom: Optional[float] = None  # with images: the pixel size at which the map fits them best
 
 
 @dataclass(frozen=True)
