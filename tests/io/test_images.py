@@ -1,3 +1,5 @@
+import contextlib
+import dataclasses
 import itertools
 import pickle
 import subprocess
@@ -8,12 +10,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.io.programs import save
+from tests.io.programs import loop, save
 from tiltvalidation.core.density import DensityMap
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.particles import Images, Particles
 from tiltvalidation.io.images.mrc import read_map, write_map, write_stack
 from tiltvalidation.io.images.stacks import open_stacks
+from tiltvalidation.io.particles import read_particles
 
 DATA = np.arange(20**3, dtype=np.float32).reshape(20, 20, 20) % 101
 
@@ -121,7 +124,6 @@ def test_stacks_of_one_name_in_several_lost_folders_are_not_confused(tmp_path):
 def test_a_faulty_stack_is_refused_before_any_image_is_read(tmp_path):
     save(tmp_path / "cut.mrcs", mrc(tmp_path / "a.mrcs").read_bytes()[:-1])
     save(tmp_path / "a.hdf", b"\x89HDF\r\n\x1a\n" + bytes(range(256)) * 9)
-    mrc(tmp_path / "small.mrcs", DATA[:, :10, :10].copy())
     mrc(tmp_path / "oblong.mrcs", DATA[:, :10].copy())
     mrc(tmp_path / "swapped.mrcs", mapc=2, mapr=1)
     for image, message in {
@@ -130,7 +132,6 @@ def test_a_faulty_stack_is_refused_before_any_image_is_read(tmp_path):
         ("cut.mrcs", 0): "cut.mrcs is truncated",
         ("a.mrcs", 20): "asks for image 21 of .*a.mrcs, which holds 20",
         ("a.mrcs", -1): "asks for image 0 of",
-        ("small.mrcs", 0): "one box size",
         ("oblong.mrcs", 0): "extract square ones",
         ("a.hdf", 0): "a.hdf is not an MRC file.*convert",
     }.items():
@@ -164,3 +165,40 @@ def test_a_spider_map_that_relion_wrote_is_read(tmp_path):
         ["relion_image_handler", "--i", "a.mrc", "--o", "a.spi"], cwd=tmp_path, check=True, capture_output=True
     )
     assert (read_map(tmp_path / "a.spi", 2).data == DATA).all()
+
+
+def test_stacks_with_different_boxes_are_read_one_box_at_a_time(tmp_path):
+    mrc(tmp_path / "a.mrcs")
+    mrc(tmp_path / "small.mrcs", DATA[:, :10, :10].copy())
+    images = stacks(tmp_path / "a.star", ("small.mrcs", 1), ("a.mrcs", 2))
+    assert images.boxes_px.tolist() == [10, 20]
+    assert (images.read(np.array([0])) == DATA[1, :10, :10]).all()
+    with pytest.raises(InputError, match="one box size"):
+        images.read(np.arange(2))
+
+
+@pytest.mark.parametrize(
+    ("optics", "header", "message"),
+    [
+        ("40 1.77", 3.54, "of 40 pixels at 1.77 A per pixel, but .*a.mrcs holds images of 20 pixels at 3.54 A per"),
+        ("40 1.77", 1, "of 40 pixels at 1.77 A per pixel, but .*a.mrcs holds images of 20 pixels:"),
+        ("20 1.77", 3.54, "of 20 pixels at 1.77 A per pixel, but"),
+        ("20 3.40", 3.54, None),  # a calibrated pixel size
+        ("20 3.54", 1, None),
+    ],
+)
+def test_an_optics_table_that_contradicts_its_stack_is_named(tmp_path, optics, header, message):
+    mrc(tmp_path / "a.mrcs", pixel=header)
+    text = loop("optics", "rlnOpticsGroup rlnImageSize rlnImagePixelSize", [f"1 {optics}"])
+    text += loop("particles", "rlnImageName rlnOpticsGroup", ["1@a.mrcs 1"])
+    particles = read_particles(save(tmp_path / "a.star", text), poses=False, images=True)
+    with pytest.raises(InputError, match=message) if message else contextlib.nullcontext():
+        open_stacks(particles)
+    assert open_stacks(dataclasses.replace(particles, pixel_confirmed=True)).box_px == 20
+
+
+def test_a_sample_needs_only_its_own_stacks(tmp_path):
+    mrc(tmp_path / "a.mrcs")
+    path = save(tmp_path / "a.star", loop("", "rlnImageName", ["1@lost.mrcs", "3@a.mrcs", "99@a.mrcs"]))
+    sample = read_particles(path, poses=False, images=True).take(np.array([1]))
+    assert (open_stacks(sample).read(np.array([0])) == DATA[2]).all()

@@ -125,15 +125,6 @@ def test_a_pickle_in_a_cryosparc_file_is_never_loaded(read, monkeypatch):
         read(content, "a.cs")
 
 
-def test_poses_on_several_cryosparc_classes_are_refused_and_on_one_are_read(read):
-    def classes(count):
-        return programs.npy(np.ones(2, [(f"alignments_class_{k}/pose", "f4", (3,)) for k in range(count)]))
-
-    assert read(classes(1), "a.cs").count == 2
-    with pytest.raises(InputError, match="3 different maps"):
-        read(classes(3), "a.cs")
-
-
 def test_optics_groups_are_matched_by_number(read):
     optics = loop("optics", OPTICS + " rlnCtfDataArePhaseFlipped", ["7 2.0 200 2.0 0.1 1", "3 1.0 300 2.7 0.07 0"])
     labels = (
@@ -145,7 +136,7 @@ def test_optics_groups_are_matched_by_number(read):
     assert particles.origins_angstrom.tolist() == [[1, 2], [3, 4]]
     assert particles.ids.tolist() == [11, 12]
     assert (particles.images.stacks.tolist(), particles.images.indices.tolist()) == (["a.mrcs", "me@lab/b.mrc"], [4, 0])
-    assert [values.tolist() for values in vars(particles.ctf).values()] == [
+    assert [values.tolist() for values in vars(particles.ctf).values() if values is not None] == [
         *([9000, 8000], [9000, 8000], [0, 0], [300, 200], [2.7, 2.0], [0.07, 0.1], [90, 45], [False, True])
     ]
     with pytest.raises(InputError, match="rlnOpticsGroup is '7', not a group of the optics table"):
@@ -339,3 +330,22 @@ def test_relion_rebuilds_the_map_from_a_written_file(projected, kind):
     assert kind in ("cistem", "xmipp") or set(
         read_star(folder / "out.star").particles().integers("rlnClassNumber")
     ) == {4}
+
+
+def test_picks_classes_half_sets_and_optics_groups_are_read(read):
+    labels = f"{ANGLES} rlnCoordinateX rlnCoordinateY rlnOpticsGroup rlnRandomSubset rlnClassNumber"
+    particles = read(loop("", labels, ["1 2 3 10.5 20 3 2 0", "1 2 3 30 40 1 1 5"]))
+    assert particles.coordinates_px.tolist() == [[10.5, 20], [30, 40]]
+    assert [particles.optics_groups.tolist(), particles.half_sets.tolist()] == [[3, 1], [2, 1]]
+    assert particles.take(np.array([1])).classes.tolist() == [5]
+    particles = read(loop("", labels, ["1 2 3 0 0 1 nan 0"]))
+    assert (particles.coordinates_px, particles.half_sets, particles.classes) == (None, None, None)
+    particles = read(loop("", "angleRot angleTilt anglePsi xcoor ycoor ref3d", ["1 2 3 10 20 4"]))
+    assert (particles.coordinates_px.tolist(), particles.classes.tolist()) == ([[10, 20]], [4])
+    labels = "AnglePhi AngleTheta AnglePsi OriginalXPosition OriginalYPosition PixelSize AssignedSubset"
+    particles = read(loop("", " ".join(f"cisTEM{label}" for label in labels.split()), ["1 2 3 10 20 2.0 2"]))
+    assert (particles.coordinates_px.tolist(), particles.half_sets.tolist()) == ([[5, 10]], [2])
+
+
+def test_the_sampling_of_xmipps_ctf_is_not_the_particles_pixel_size(read):
+    assert read(loop("", "image ctfSamplingRate", ["1@a.stk 1.1"]), poses=False, images=True).pixel_angstrom is None

@@ -15,11 +15,12 @@ from tiltvalidation.convert import set_tables
 from tiltvalidation.convert.new_sets import writeParticles
 from tiltvalidation.convert.poses import MATRIX, parseMatrices, poseAttributes
 from tiltvalidation.convert.read_sets import readParticles
-from tiltvalidation.convert.relion_files import readPoses, writeRelionParticles
+from tiltvalidation.convert.relion_files import writeRelionParticles
 from tiltvalidation.convert.write_sets import takeAttributes, writeClasses, writeSubset
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.geometry import random_rotations, rotations_from_euler
 from tiltvalidation.io.particles import read_particles
+from tiltvalidation.io.relion.particles import read_poses
 from tiltvalidation.io.star.write import write_star
 
 PIXEL = 1.7
@@ -275,7 +276,7 @@ def test_a_relion_file_keeps_its_optics_groups_coordinates_and_half_sets():
 
 def test_old_origins_in_pixels_become_angstroms():
     write_star("old.star", {"": {"rlnAnglePsi": [90.0], "rlnOriginX": [2.0], "rlnOriginY": [-1.0]}})
-    rotations, origins = readPoses("old.star", PIXEL)
+    rotations, origins = read_poses("old.star", PIXEL)
     np.testing.assert_allclose(rotations, [[[0, 1, 0], [-1, 0, 0], [0, 0, 1]]], atol=1e-12)
     np.testing.assert_allclose(origins, [[2 * PIXEL, -PIXEL]])
 

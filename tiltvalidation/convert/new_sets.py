@@ -11,7 +11,7 @@ from tiltvalidation.convert.read_sets import eachDistinct
 from tiltvalidation.convert.set_tables import Attributes
 from tiltvalidation.convert.write_sets import fillSet
 from tiltvalidation.core.errors import InputError
-from tiltvalidation.core.particles import Ctf, Particles
+from tiltvalidation.core.particles import Ctf, Particles, number_names
 from tiltvalidation.io.images.stacks import find_file
 
 _MAGNIFICATION = 50000  # nothing uses it, but Scipion ignores an acquisition that has none
@@ -30,6 +30,11 @@ def writeParticles(target: SetOfParticles, particles: Particles, ids: np.ndarray
     if particles.micrographs is not None:
         model.setCoordinate(Coordinate(x=0, y=0))
         columns.update(_micrographColumns(particles.micrographs))
+    if particles.coordinates_px is not None:
+        model.setCoordinate(Coordinate(x=0, y=0))
+        columns.update(zip(("_coordinate._x", "_coordinate._y"), particles.coordinates_px.T.astype(int)))
+    if particles.half_sets is not None:
+        columns["_rlnRandomSubset"] = particles.half_sets
     if particles.ctf is not None:
         model.setCTF(CTFModel(phaseShift=0.0))
         columns.update(_ctfColumns(particles.ctf))
@@ -52,7 +57,7 @@ def pixelSize(particles: Particles) -> float:
 
 
 def _micrographColumns(micrographs: np.ndarray) -> Dict[str, np.ndarray]:
-    names, rows = np.unique(micrographs, return_inverse=True)
+    names, rows = number_names(micrographs)
     return {"_coordinate._micName": names[rows], "_coordinate._micId": rows + 1, "_micId": rows + 1}
 
 

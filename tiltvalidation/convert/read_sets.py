@@ -5,17 +5,26 @@ from typing import Any, Callable, Dict, List, Optional, Sequence
 import numpy as np
 from pwem.objects import SetOfParticles
 
+from tiltvalidation.convert.optics import opticsTable
 from tiltvalidation.convert.poses import MATRIX, parseMatrices, posesOf
 from tiltvalidation.convert.set_tables import labelOf, readBatches
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.particles import Ctf, Images, Particles
 from tiltvalidation.io.images.layout import strip_format
+from tiltvalidation.io.particle_columns import usable_coordinates, usable_numbering
+from tiltvalidation.io.relion.particles import read_group_optics, with_premultiplied
 
 _MICROGRAPH = ("_coordinate._micName", "_micId", "_coordinate._micId")  # the first that every particle has is used
 _DEFOCUS = ("_ctfModel._defocusU", "_ctfModel._defocusV", "_ctfModel._defocusAngle")
 _PHASE_SHIFT = "_ctfModel._phaseShift"
-_OPTICS = ("_voltage", "_sphericalAberration", "_amplitudeContrast")
-_IMAGING = ("_filename", "_index", *_DEFOCUS, _PHASE_SHIFT, *(f"_acquisition.{name}" for name in _OPTICS))
+_OPTICS = {  # Scipion's attribute for each field of `Ctf`
+    "voltage_kv": "_voltage",
+    "spherical_aberration_mm": "_sphericalAberration",
+    "amplitude_contrast": "_amplitudeContrast",
+}
+_IMAGING = ("_filename", "_index", *_DEFOCUS, _PHASE_SHIFT, *(f"_acquisition.{name}" for name in _OPTICS.values()))
+_COORDINATES = ("_coordinate._x", "_coordinate._y")
+_NUMBERINGS = _OPTICS_GROUP, _HALF_SET, _CLASS = ("_rlnOpticsGroup", "_rlnRandomSubset", "_classId")
 _ROTATION_TOLERANCE = 1e-3
 
 _Columns = Dict[str, np.ndarray]
@@ -27,8 +36,8 @@ def readParticles(particles: SetOfParticles, images: bool = True) -> Particles:
     They have poses only if the set has projection alignments. Without `images`, their files and CTF are not read.
     """
     pixel = particles.getSamplingRate()
-    names = [*_MICROGRAPH, *(_IMAGING if images else ()), *([MATRIX] if particles.hasAlignmentProj() else ())]
-    columns = _readColumns(particles, names)
+    wanted = [*(_IMAGING if images else ()), *([MATRIX] if particles.hasAlignmentProj() else ())]
+    columns = _readColumns(particles, [*_MICROGRAPH, *_COORDINATES, *_NUMBERINGS, *wanted])
     count = len(columns["id"])
     rotations, origins = posesOf(_matrices(particles, columns), pixel) if MATRIX in columns else (None, None)
     return Particles(
@@ -41,6 +50,11 @@ def readParticles(particles: SetOfParticles, images: bool = True) -> Particles:
         pixel_angstrom=np.full(count, pixel),
         images=_images(columns) if images else None,
         ctf=_ctf(particles, columns) if _DEFOCUS[0] in columns else None,
+        coordinates_px=usable_coordinates(np.column_stack([_numbers(columns, name) for name in _COORDINATES])),
+        optics_groups=usable_numbering(_numbers(columns, _OPTICS_GROUP)),
+        half_sets=usable_numbering(_numbers(columns, _HALF_SET)),
+        classes=usable_numbering(np.nan_to_num(_numbers(columns, _CLASS))),
+        pixel_confirmed=True,  # in Scipion the set's pixel size counts, whatever the headers say
     )
 
 
@@ -62,7 +76,15 @@ def _readColumns(particles: SetOfParticles, names: Sequence[str]) -> _Columns:
 def _asArray(name: str, values: Sequence[Any]) -> np.ndarray:
     if name == MATRIX:
         return parseMatrices([text or "nan," * 15 + "nan" for text in values])
-    return np.array(values, dtype=object if name in ("_filename", *_MICROGRAPH) else float)
+    if name in ("_filename", *_MICROGRAPH):
+        shared: Dict[Any, Any] = {}  # equal names are kept once
+        return np.array([shared.setdefault(value, value) for value in values], object)
+    return np.array(values, float)
+
+
+def _numbers(columns: _Columns, name: str) -> np.ndarray:
+    """A column of numbers, which is all NaN if the set lacks it."""
+    return columns.get(name, np.full(len(columns["id"]), np.nan))
 
 
 def _matrices(particles: SetOfParticles, columns: _Columns) -> np.ndarray:
@@ -91,24 +113,38 @@ def _ctf(particles: SetOfParticles, columns: _Columns) -> Optional[Ctf]:
     defocus = np.array([columns[name] for name in _DEFOCUS])
     if np.isnan(defocus).all():
         return None
-    values = np.array([*defocus, *(_optic(particles, columns, name) for name in _OPTICS)])
+    byGroup = _groupOptics(particles, columns)
+    optics = [_optic(particles, columns, name, byGroup.get(field)) for field, name in _OPTICS.items()]
+    values = np.array([*defocus, *optics])
     known = np.isfinite(values.sum(axis=0))
     _require(particles, columns, known, "lacks a defocus, voltage, Cs or amplitude contrast", "assign its CTF again")
-    phaseShift = np.nan_to_num(columns.get(_PHASE_SHIFT, np.zeros(len(known))))
-    return Ctf(*[*values, phaseShift, np.full(len(known), bool(particles.isPhaseFlipped()))])
+    flipped = (byGroup.get("phase_flipped", np.zeros(len(known))) > 0) | bool(particles.isPhaseFlipped())
+    ctf = Ctf(*[*values, np.nan_to_num(_numbers(columns, _PHASE_SHIFT)), flipped])
+    return with_premultiplied(ctf, byGroup.get("premultiplied"))
 
 
-def _optic(particles: SetOfParticles, columns: _Columns, name: str) -> np.ndarray:
-    """Each particle's own value where it has one, and else the set's."""
-    own = columns.get(f"_acquisition.{name}", np.full(len(columns["id"]), np.nan))
-    return np.where(np.isnan(own), particles.getAcquisition().getAttributeValue(name, np.nan), own).astype(float)
+def _groupOptics(particles: SetOfParticles, columns: _Columns) -> _Columns:
+    """What the set's optics table says of each particle. A particle without a group is in the first, as in RELION."""
+    optics = opticsTable(particles)
+    return read_group_optics(optics, np.nan_to_num(_numbers(columns, _OPTICS_GROUP), nan=1)) if optics else {}
+
+
+def _optic(particles: SetOfParticles, columns: _Columns, name: str, ofGroup: Optional[np.ndarray]) -> np.ndarray:
+    """The value of each particle's optics group, or else the particle's own, or else the set's.
+
+    The group comes first because Scipion copies the first group's values to the set and to all its particles.
+    """
+    values = np.full(len(columns["id"]), particles.getAcquisition().getAttributeValue(name, np.nan), float)
+    for better in (_numbers(columns, f"_acquisition.{name}"), ofGroup):
+        values = values if better is None else np.where(np.isnan(better), values, better)
+    return values
 
 
 def eachDistinct(function: Callable[[Any], str], values: np.ndarray) -> np.ndarray:
     """The function's text for every value, calling it once for each distinct one."""
     codes: Dict[Any, int] = {}
     rows = [codes.setdefault(value, len(codes)) for value in values.tolist()]
-    return np.array([function(value) for value in codes])[rows]
+    return np.array([function(value) for value in codes], object)[rows]
 
 
 def _require(particles: SetOfParticles, columns: _Columns, valid: np.ndarray, fault: str, remedy: str) -> None:

@@ -2,14 +2,34 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any, Optional
+from typing import Any, Optional, Tuple
 
 import numpy as np
 
 
 @dataclass(frozen=True)
 class Ctf:
-    """CTF parameters as RELION defines them. Each array has shape (n,); underfocus is positive."""
+    """The contrast transfer function of each particle, as RELION defines it. Every array has shape (n,).
+
+    Parameters
+    ----------
+    defocus_u_angstrom, defocus_v_angstrom : numpy.ndarray
+        The defocus along the two axes of the astigmatism, in angstroms. Underfocus is positive.
+    defocus_angle_deg : numpy.ndarray
+        The angle from the image's x axis to the axis of `defocus_u_angstrom`, in degrees.
+    voltage_kv : numpy.ndarray
+        The microscope's voltage, in kilovolts.
+    spherical_aberration_mm : numpy.ndarray
+        Cs, in millimetres.
+    amplitude_contrast : numpy.ndarray
+        The fraction of amplitude contrast, from 0 to 1.
+    phase_shift_deg : numpy.ndarray
+        The shift of a phase plate, in degrees.
+    phase_flipped : numpy.ndarray of bool
+        Whether the image's phases were already corrected. This is also true of a premultiplied image.
+    premultiplied : numpy.ndarray of bool, optional
+        Whether the image was already multiplied by its CTF. None means that no image was.
+    """
 
     defocus_u_angstrom: np.ndarray
     defocus_v_angstrom: np.ndarray
@@ -19,34 +39,96 @@ class Ctf:
     amplitude_contrast: np.ndarray
     phase_shift_deg: np.ndarray
     phase_flipped: np.ndarray
+    premultiplied: Optional[np.ndarray] = None
 
 
 @dataclass(frozen=True)
 class Images:
-    """Where the images are: each one's stack, as its file names it, and its index there from 0. Shapes (n,)."""
+    """Where each particle's image is stored. Every array has shape (n,).
+
+    Parameters
+    ----------
+    stacks : numpy.ndarray of str
+        The MRC or SPIDER file that holds the image, as the particle file names it.
+    indices : numpy.ndarray of int
+        The image's place in that file, counted from 0.
+    box_px : numpy.ndarray of int, optional
+        The width in pixels that the particle file states for the image. It is checked against the stack.
+    """
 
     stacks: np.ndarray
     indices: np.ndarray
+    box_px: Optional[np.ndarray] = None
 
 
 @dataclass(frozen=True)
 class Particles:
-    """One set of particles, in its source's row order. What the source does not hold is None."""
+    """One set of n particles, in the order of its source. Whatever the source does not hold is None.
 
-    source: str  # the file, or the label of a Scipion set; named in messages
+    Parameters
+    ----------
+    source : str
+        The file, or the label of a Scipion set. Messages name it, and stacks are sought from its folder.
+    count : int
+        The number of particles, n.
+    program : {"relion", "xmipp", "cistem", "cryosparc", "eman2"}
+        The program whose settings of the symmetry axes may apply.
+    ids : numpy.ndarray of int, shape (n,), optional
+        Numbers that a particle shares with its tilt partner.
+    rotations : numpy.ndarray, shape (n, 3, 3), optional
+        RELION's matrix A, which turns the map's coordinates into the image's.
+    origins_angstrom : numpy.ndarray, shape (n, 2), optional
+        RELION's origin in x and y, in angstroms.
+    micrographs : numpy.ndarray of str, shape (n,), optional
+        The name of each particle's micrograph.
+    pixel_angstrom : numpy.ndarray, shape (n,), optional
+        The pixel size of each image, in angstroms.
+    images : Images, optional
+        Where the images are stored.
+    ctf : Ctf, optional
+        The CTF of each image.
+    coordinates_px : numpy.ndarray, shape (n, 2), optional
+        Where each particle was picked, as x and y in pixels of its micrograph.
+    optics_groups : numpy.ndarray of int, shape (n,), optional
+        The optics group, counted from 1.
+    half_sets : numpy.ndarray of int, shape (n,), optional
+        The half set of a gold-standard refinement: 1 or 2.
+    classes : numpy.ndarray of int, shape (n,), optional
+        The class, counted from 1. It is 0 for a particle that has not been classified.
+    pixel_confirmed : bool
+        Whether the user has stated the pixel size. If not, it must agree with the headers of the stacks.
+    """
+
+    source: str
     count: int
-    program: str = "relion"  # whose symmetry settings may apply: relion, xmipp, cistem, cryosparc or eman2
-    ids: Optional[np.ndarray] = None  # (n,), only where the source states ids that a tilt partner can share
-    rotations: Optional[np.ndarray] = None  # (n, 3, 3), RELION's matrix A
-    origins_angstrom: Optional[np.ndarray] = None  # (n, 2), RELION's origin x and y
-    micrographs: Optional[np.ndarray] = None  # (n,), text
-    pixel_angstrom: Optional[np.ndarray] = None  # (n,)
+    program: str = "relion"
+    ids: Optional[np.ndarray] = None
+    rotations: Optional[np.ndarray] = None
+    origins_angstrom: Optional[np.ndarray] = None
+    micrographs: Optional[np.ndarray] = None
+    pixel_angstrom: Optional[np.ndarray] = None
     images: Optional[Images] = None
     ctf: Optional[Ctf] = None
+    coordinates_px: Optional[np.ndarray] = None
+    optics_groups: Optional[np.ndarray] = None
+    half_sets: Optional[np.ndarray] = None
+    classes: Optional[np.ndarray] = None
+    pixel_confirmed: bool = False
 
     def take(self, rows: np.ndarray) -> "Particles":
-        """The particles at these row numbers, in that order."""
+        """The particles at these row numbers, counted from 0, in that order."""
         return dataclasses.replace(_take(self, rows), count=len(rows))
+
+
+def number_names(names: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
+    """The distinct names, sorted, and each row's index among them.
+
+    The readers hold names as arrays of Python objects, in which equal names share their memory. numpy sorts such
+    arrays slowly, so use this in place of `numpy.unique`.
+    """
+    rows = names.tolist()
+    places = {name: place for place, name in enumerate(sorted(set(rows)))}
+    return np.array(list(places), object), np.fromiter(map(places.__getitem__, rows), np.intp, len(rows))
 
 
 def _take(value: Any, rows: np.ndarray) -> Any:

@@ -90,3 +90,8 @@ def _read_ledger(folder: Path) -> _Ledger:
 def _write_ledger(staging: Path, folder: Path, ledger: _Ledger) -> None:
     (staging / _LEDGER).write_text(json.dumps(ledger, sort_keys=True))
     (staging / _LEDGER).replace(folder / _LEDGER)
+
+
+def written_files(folder: AnyPath) -> List[str]:
+    """The files in `folder` that this program wrote, as paths from the folder."""
+    return [name for name in sorted(_read_ledger(Path(folder))) if Path(folder, name).is_file()]

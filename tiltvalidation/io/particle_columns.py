@@ -10,6 +10,7 @@ from tiltvalidation.io.text.cells import decode_cells, parse_numbers, split_cell
 from tiltvalidation.io.text.table import Table
 
 MAX_ANGLE_DEG = 1e6
+_NAMES_AT_ONCE = 4096  # each batch is as wide as its longest name
 _CTF_DEFAULTS = {"defocus_angle_deg": 0.0, "amplitude_contrast": 0.0, "phase_shift_deg": 0.0, "phase_flipped": 0.0}
 
 
@@ -44,12 +45,42 @@ def read_image_names(table: Table, label: str) -> Optional[Images]:
     """Images named as `000012@stack.mrcs`, counted from 1, or by a file that holds just one."""
     if label not in table:
         return None
-    names = table.column(label)
-    before, after = split_cells(names, b"@")
-    numbers = parse_numbers(np.where(before == b"", b"nan", before))
-    is_numbered = np.abs(numbers) < 2**31
-    stacks = after if is_numbered.all() else np.where(is_numbered, after, names)
-    return Images(decode_cells(stacks), np.where(is_numbered, numbers, 1).astype(np.int64) - 1)
+    stacks, indices = np.empty(len(table), object), np.empty(len(table), np.int64)
+    for start in range(0, len(table), _NAMES_AT_ONCE):
+        rows = slice(start, start + _NAMES_AT_ONCE)
+        names = np.array(table.column(label)[rows].tolist())
+        before, after = split_cells(names, b"@")
+        numbers = parse_numbers(np.where(before == b"", b"nan", before))
+        is_numbered = np.abs(numbers) < 2**31
+        stacks[rows] = decode_cells(after if is_numbered.all() else np.where(is_numbered, after, names))
+        indices[rows] = np.where(is_numbered, numbers, 1) - 1
+    return Images(stacks, indices)
+
+
+def read_coordinates(table: Table, labels: Sequence[str]) -> Optional[np.ndarray]:
+    """The picks (n, 2) in these two columns, or None if any is missing."""
+    if not all(label in table for label in labels):
+        return None
+    return usable_coordinates(np.column_stack([table.numbers(label, finite=False) for label in labels]))
+
+
+def usable_coordinates(coordinates: np.ndarray) -> Optional[np.ndarray]:
+    """Picks (n, 2), or None if any is unset or all are 0, as programs write them when they know none."""
+    return coordinates if np.isfinite(coordinates).all() and coordinates.any() else None
+
+
+def read_numbering(table: Table, label: str) -> Optional[np.ndarray]:
+    """A column that numbers classes, half sets or optics groups, or None if it is missing or unusable."""
+    return usable_numbering(table.numbers(label, finite=False)) if label in table else None
+
+
+def usable_numbering(values: np.ndarray) -> Optional[np.ndarray]:
+    """Whole numbers from 1, with 0 for unassigned, or None.
+
+    Most analyses do without these columns, so a damaged one is treated as absent and does not stop them.
+    """
+    is_usable = ((values >= 0) & (values < 2**31) & (values == np.rint(values))).all() and values.any()
+    return values.astype(np.int64) if is_usable else None
 
 
 def read_ctf(table: Table, labels: Mapping[str, str], lookup: Callable[[str], Optional[np.ndarray]]) -> Optional[Ctf]:

@@ -11,7 +11,7 @@ from tiltvalidation.core.particles import Particles
 from tiltvalidation.io import xmipp
 from tiltvalidation.io.cryosparc.particles import read_cryosparc
 from tiltvalidation.io.eman2.particles import read_eman2
-from tiltvalidation.io.files import read_head
+from tiltvalidation.io.files import TruncatedError, read_head
 from tiltvalidation.io.frealign import particles as frealign
 from tiltvalidation.io.output import AnyPath
 from tiltvalidation.io.particle_columns import NoOrientationsError
@@ -61,6 +61,8 @@ def write_particles(
 
 def _read_any(path: AnyPath, poses: bool, images: bool) -> Particles:
     head = read_head(path)
+    if not head:
+        raise TruncatedError(f"{path} is empty, and holds no particles: check that it is the right file, and whole.")
     if head.startswith(b"\x93NUMPY"):
         return read_cryosparc(path, poses, images)
     if head.startswith((b"#LSX", b"#LST")):

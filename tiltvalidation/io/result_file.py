@@ -3,18 +3,20 @@
 The array file is named after its content, so a `result.json` can never be read with another run's arrays.
 """
 
+import contextlib
 import json
 import math
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any, Callable, Dict, Mapping, Optional
+from typing import Any, Callable, Dict, Iterator, Mapping, Optional
 
 import cattrs
 import numpy as np
 
 from tiltvalidation import __version__
 from tiltvalidation.core.errors import InputError
+from tiltvalidation.core.results import Result
 from tiltvalidation.io.output import RESULT_FILE, AnyPath
 
 FORMAT_VERSION = 1
@@ -34,25 +36,49 @@ def write_result(folder: Path, kind: str, result: Any, extra: Mapping[str, Any])
     (folder / RESULT_FILE).write_text(json.dumps(document, indent=1, allow_nan=False) + "\n", encoding="ascii")
 
 
-def read_result(path: AnyPath, class_of_kind: Callable[[str], type]) -> Any:
-    """Read a `result.json`, or the one in a folder, as the dataclass that its kind names."""
-    path = Path(path) / RESULT_FILE if Path(path).is_dir() else Path(path)
-    try:
+def read_result(path: AnyPath, class_of_kind: Callable[[str], type], arrays: bool = True) -> Any:
+    """Read a `result.json`, or the one in a folder, as the dataclass that its kind names.
+
+    Without `arrays`, the array file is not opened and every array is empty.
+    """
+    path, document = _result_file(path), read_document(path)
+    with _explained(path):
+        result = _structure(document, path.parent if arrays else None, class_of_kind(document["kind"]))
+        if isinstance(result, Result):
+            result.set_date(document.get("analysed_on"))
+    return result
+
+
+def read_document(path: AnyPath) -> Dict[str, Any]:
+    """The JSON of a `result.json`, or of the one in a folder, as it is stored."""
+    path = _result_file(path)
+    with _explained(path):
         document = json.loads(path.read_bytes())
         if document["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} has format {document['format_version']}: upgrade tiltvalidation to open it.")
-        return _structure(document, path.parent, class_of_kind(document["kind"]))
+    return document
+
+
+def _result_file(path: AnyPath) -> Path:
+    return Path(path) / RESULT_FILE if Path(path).is_dir() else Path(path)
+
+
+@contextlib.contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    """Turns whatever a missing or damaged file raises into a message."""
+    try:
+        yield
     except InputError:
         raise
     except FileNotFoundError as error:
         raise InputError(f"{error.filename} is missing: give the whole output folder of an analysis.") from error
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+    except (ValueError, KeyError, TypeError, EOFError, OverflowError, RecursionError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is not a whole tiltvalidation result ({error!r}): run the analysis again.") from error
 
 
-def _structure(document: Dict[str, Any], folder: Path, cls: type) -> Any:
+def _structure(document: Dict[str, Any], folder: Optional[Path], cls: type) -> Any:
     arrays: Dict[str, np.ndarray] = {}
-    if "array_file" in document:
+    if folder and "array_file" in document:
         with np.load(folder / document["array_file"]) as stored:
             arrays = dict(stored)
 
@@ -60,7 +86,9 @@ def _structure(document: Dict[str, Any], folder: Path, cls: type) -> Any:
         return math.nan if value is None else float(value)
 
     converter = cattrs.Converter(detailed_validation=False)
-    converter.register_structure_hook(np.ndarray, lambda reference, _: arrays[reference["array"]])
+    converter.register_structure_hook(
+        np.ndarray, lambda reference, _: arrays[reference["array"]] if folder else np.empty(0)
+    )
     converter.register_structure_hook(float, number)
     return converter.structure(document, cls)
 

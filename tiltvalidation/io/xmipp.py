@@ -8,14 +8,22 @@ import numpy as np
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.geometry import rotations_from_euler
 from tiltvalidation.core.particles import Particles
-from tiltvalidation.io.particle_columns import read_angles, read_ctf, read_image_names, usable_pixel
+from tiltvalidation.io.particle_columns import (
+    read_angles,
+    read_coordinates,
+    read_ctf,
+    read_image_names,
+    read_numbering,
+    usable_pixel,
+)
 from tiltvalidation.io.star.read import StarFile
 from tiltvalidation.io.text.table import Table
 
 ANGLES = ("angleRot", "angleTilt", "anglePsi")
 _SHIFTS = ("shiftX", "shiftY")
 _MICROGRAPHS = ("micrograph", "micrographId")
-_PIXEL = ("samplingRate", "ctfSamplingRate")
+_COORDINATES = ("xcoor", "ycoor")
+_PIXEL = "samplingRate"  # ctfSamplingRate is that of the micrograph, before the particles were binned
 _CTF = {
     "defocus_u_angstrom": "ctfDefocusU",
     "defocus_v_angstrom": "ctfDefocusV",
@@ -27,8 +35,8 @@ _CTF = {
     "phase_flipped": "ctfPhaseFlipped",
 }
 
-POSE_LABELS = (*ANGLES, *_MICROGRAPHS, "flip", "enabled", "itemId", "image")
-IMAGE_LABELS = (*_SHIFTS, *_PIXEL, *_CTF.values())
+POSE_LABELS = (*ANGLES, *_MICROGRAPHS, *_COORDINATES, "ref3d", "flip", "enabled", "itemId", "image")
+IMAGE_LABELS = (*_SHIFTS, _PIXEL, *_CTF.values())
 
 
 def read_xmipp(star: StarFile, poses: bool, images: bool) -> Particles:
@@ -47,6 +55,8 @@ def read_xmipp(star: StarFile, poses: bool, images: bool) -> Particles:
         rotations=_read_rotations(table) if poses else None,
         micrographs=table.text(micrograph) if micrograph else None,
         images=read_image_names(table, "image"),
+        coordinates_px=read_coordinates(table, _COORDINATES),
+        classes=read_numbering(table, "ref3d"),
     )
     return _add_imaging(particles, table) if images else particles
 
@@ -75,8 +85,7 @@ def _add_imaging(particles: Particles, table: Table) -> Particles:
             f"{table.source} keeps its CTF in other files (ctfModel): "
             "copy it in with xmipp_metadata_utilities --fill ctfModel expand."
         )
-    label = table.first(*_PIXEL)
-    pixel = usable_pixel(table.numbers(label)) if label else None
+    pixel = usable_pixel(table.optional(_PIXEL))
     shifts, origins = table.matrix(_SHIFTS), None
     if shifts is not None and pixel is not None:
         origins = shifts * pixel[:, None]

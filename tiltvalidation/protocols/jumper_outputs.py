@@ -13,7 +13,7 @@ from tiltvalidation.analysis.outputs.jumpers import particle_selections
 from tiltvalidation.convert.new_sets import pixelSize
 from tiltvalidation.convert.paths import projectPath
 from tiltvalidation.convert.poses import poseAttributes
-from tiltvalidation.convert.relion_files import readPoses, writeRelionParticles
+from tiltvalidation.convert.relion_files import writeRelionParticles
 from tiltvalidation.convert.set_tables import Attributes
 from tiltvalidation.convert.volumes import newVolume
 from tiltvalidation.convert.write_sets import takeAttributes, writeClasses, writeSubset
@@ -23,6 +23,7 @@ from tiltvalidation.core.jumpers.options import format_groups, group_name
 from tiltvalidation.core.jumpers.result import JumperResult
 from tiltvalidation.io.images.layout import read_layout
 from tiltvalidation.io.particles import read_particles
+from tiltvalidation.io.relion.particles import read_poses
 from tiltvalidation.protocols.protocol_base import ProtTiltValBase
 from tiltvalidation.protocols.relion_run import RelionRun
 
@@ -75,7 +76,7 @@ class JumperOutputs:
     def _attributes(self, pixelAngstrom: float) -> Attributes:
         """What the analysis adds to each particle, and its last pose, moved if need be to fit its merged map."""
         result, fates = self.result, self.result.particles
-        rotations, origins = readPoses(self.dataFile, pixelAngstrom)
+        rotations, origins = read_poses(self.dataFile, pixelAngstrom)
         if result.maps and result.options.use_maps:
             rotations, origins = registered_poses(result.maps, result.groups, fates.last_class, rotations, origins)
         return {

@@ -22,7 +22,7 @@ class ProtTiltValImportDirections(ProtTiltValBase):
     it allows for symmetry and preferred orientation, which a table does not show.
     """
 
-    _label = "import tilt directions"
+    _label = "direction import"
     _possibleOutputs = VERDICT_OUTPUTS
 
     def _defineParams(self, form: Form) -> None:

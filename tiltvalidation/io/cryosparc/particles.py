@@ -1,106 +1,121 @@
-"""cryoSPARC's particle files (.cs), which are numpy record arrays."""
+"""cryoSPARC's particle files (.cs): those of refinements, of exports and of classifications."""
 
 import dataclasses
 import re
-import tokenize
-import warnings
 from typing import Optional, Tuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.particles import Ctf, Images, Particles
+from tiltvalidation.io.cryosparc.dataset import Dataset
 from tiltvalidation.io.output import AnyPath
-from tiltvalidation.io.particle_columns import no_orientations, usable_pixel
-from tiltvalidation.io.text.cells import decode_cells
+from tiltvalidation.io.particle_columns import no_orientations, usable_coordinates, usable_numbering, usable_pixel
 
-_MAX_HEADER_BYTES = 1 << 20
+_SINGLE = "alignments3D"  # one pose for each particle
+_MULTI = "alignments3D_multi"  # from version 4.5: one pose for each class, along the fields' second axis
+_CLASS_POSE = re.compile(r"alignments_class_(\d+)/pose")  # before that: one group of fields for each class
 
 
 def read_cryosparc(path: AnyPath, poses: bool, images: bool) -> Particles:
     """The particles of a .cs file. Their uids are random, so tilt partners never share one."""
-    records = _Records(path)
-    alignment = _find_alignment(records) if poses else None
+    records = Dataset(path)
+    alignments = _Alignments(records)
     stacks = records.paths("blob/path")
     particles = Particles(
         source=records.source,
-        count=len(records.array),
+        count=len(records),
         program="cryosparc",
-        rotations=_read_rotations(records, alignment) if alignment else None,
+        rotations=_read_rotations(alignments) if poses else None,
         micrographs=records.paths("location/micrograph_path"),
         images=None if stacks is None else Images(stacks, records.numbers("blob/idx").astype(np.int64)),
+        coordinates_px=_read_coordinates(records),
+        optics_groups=_from_one(records.numbers("ctf/exp_group_id") if "ctf/exp_group_id" in records else None),
+        half_sets=_from_one(alignments.values("split")),
+        classes=_from_one(alignments.classes()),
     )
-    return _add_imaging(particles, records, alignment) if images else particles
+    return _add_imaging(particles, alignments) if images else particles
 
 
-class _Records:
-    """The fields of a .cs file, checked as they are taken."""
+class _Alignments:
+    """Each particle's 3D alignment. In a classification it is the one on the class of highest posterior."""
 
-    def __init__(self, path: AnyPath) -> None:
-        self.source = str(path)
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # about headers that Python 2 wrote, as cryoSPARC 2 did
-                self.array = np.load(path, mmap_mode="r", allow_pickle=False, max_header_size=_MAX_HEADER_BYTES)
-        except (ValueError, TypeError, OverflowError, EOFError, SyntaxError, tokenize.TokenError) as error:
-            raise InputError(f"{path} is not a whole cryoSPARC file ({error}): export or copy it again.") from None
-        self.names: Tuple[str, ...] = self.array.dtype.names or ()
-        if self.array.ndim != 1 or not self.names or not len(self.array):
-            raise InputError(f"{path} holds no particles: give the particles' .cs file of a cryoSPARC job.")
+    def __init__(self, records: Dataset) -> None:
+        self.records = records
+        self._numbers = sorted(int(match[1]) for match in map(_CLASS_POSE.fullmatch, records.own_names) if match)
+        self._groups = [f"alignments_class_{number}" for number in self._numbers]
+        if any(name.startswith(f"{_MULTI}/") for name in records.own_names):
+            name = f"{_MULTI}/class_posterior"
+            posteriors = records.numbers(name, records.shape(name)[:1] if name in records else ())
+            posteriors = posteriors.reshape(len(records), -1)
+            self._groups, self._numbers = [_MULTI], list(range(posteriors.shape[1]))
+        elif len(self._groups) > 1:
+            posteriors = np.column_stack([records.numbers(f"{group}/class_posterior") for group in self._groups])
+        else:
+            posteriors = np.ones((len(records), 1))
+        self._best, self._is_assigned = posteriors.argmax(axis=1), posteriors.max(axis=1) > 0
 
-    def numbers(self, name: str, shape: Tuple[int, ...] = ()) -> np.ndarray:
-        if name not in self.names or self.array[name].dtype.kind not in "iuf" or self.array[name].shape[1:] != shape:
-            raise InputError(f"{self.source} has no usable field {name}: export the particles with all their results.")
-        with np.errstate(invalid="ignore"):
-            values = np.array(self.array[name], np.float64)
-        bad = np.flatnonzero(~(np.abs(values) < 2**31).reshape(len(values), -1).all(axis=1))
-        if len(bad):
-            raise InputError(
-                f"{self.source}, particle {bad[0] + 1}: {name} is {values[bad[0]]}, not a usable number. "
-                "Remove the particle, or refine again."
-            )
-        return values
+    def classes(self) -> Optional[np.ndarray]:
+        """Each particle's class from 0, or -1 where the job has not visited it."""
+        if not self._groups:
+            return self.values("class")
+        return np.where(self._is_assigned, np.array(self._numbers)[self._best], -1)
 
-    def paths(self, name: str) -> Optional[np.ndarray]:
-        if name not in self.names or self.array[name].dtype.kind != "S" or self.array[name].ndim != 1:
-            return None
-        return decode_cells(np.char.lstrip(self.array[name], b">"))  # exported paths start with >
-
-
-def _find_alignment(records: _Records) -> str:
-    """The group of fields that holds the 3D poses."""
-    if "alignments3D/pose" in records.names:
-        return "alignments3D"
-    classes = [name for name in records.names if re.fullmatch(r"alignments_class_\d+/pose", name)]
-    if len(classes) == 1:
-        return classes[0].split("/")[0]
-    if classes:
-        raise no_orientations(records.source, f"holds poses on {len(classes)} different maps")
-    finding = "holds 2D alignments only" if "alignments2D/pose" in records.names else "holds no alignments"
-    raise no_orientations(records.source, f"{finding} (it has no alignments3D/pose)")
+    def values(self, field: str, shape: Tuple[int, ...] = ()) -> Optional[np.ndarray]:
+        """A field of the alignment, shape (n, *shape), or None if the file lacks it."""
+        records, names = self.records, [f"{group}/{field}" for group in self._groups]
+        if not names or names[0] not in records.own_names:
+            # A classification that keeps the poses fixed may pass them through. After any other job, poses in the
+            # passthrough file are those of an earlier one.
+            name = f"{_SINGLE}/{field}"
+            return records.numbers(name, shape) if name in (records if names else records.own_names) else None
+        if self._groups != [_MULTI]:
+            by_class = np.stack([records.numbers(name, shape) for name in names], axis=1)
+        elif records.shape(names[0]) == shape:
+            return records.numbers(names[0], shape)
+        else:
+            by_class = records.numbers(names[0], (len(self._numbers), *shape))
+        return by_class[np.arange(len(records)), self._best]
 
 
-def _read_rotations(records: _Records, alignment: str) -> np.ndarray:
-    vectors = records.numbers(f"{alignment}/pose", (3,))
+def _from_one(numbers: Optional[np.ndarray]) -> Optional[np.ndarray]:
+    """cryoSPARC counts classes, half sets and exposure groups from 0."""
+    return None if numbers is None else usable_numbering(numbers + 1)
+
+
+def _read_rotations(alignments: _Alignments) -> np.ndarray:
+    vectors, records = alignments.values("pose", (3,)), alignments.records
+    if vectors is None:
+        finding = "holds 2D alignments only" if "alignments2D/pose" in records.own_names else "holds no alignments"
+        raise no_orientations(records.source, f"{finding} (it has no {_SINGLE}/pose)")
     if not vectors.any():
-        raise no_orientations(records.source, f"holds no alignments ({alignment}/pose is 0 for every particle)")
+        raise no_orientations(records.source, "holds no alignments (the pose is 0 for every particle)")
     return Rotation.from_rotvec(-vectors).as_matrix()
 
 
-def _add_imaging(particles: Particles, records: _Records, alignment: Optional[str]) -> Particles:
-    origins = None
-    if alignment:
-        origins = records.numbers(f"{alignment}/shift", (2,)) * records.numbers(f"{alignment}/psize_A")[:, None]
+def _read_coordinates(records: Dataset) -> Optional[np.ndarray]:
+    """Picks are stored as fractions of the micrograph, whose shape is its height and then its width."""
+    x, y, shape = "location/center_x_frac", "location/center_y_frac", "location/micrograph_shape"
+    if not all(name in records for name in (x, y, shape)):
+        return None
+    fractions = np.column_stack([records.numbers(x), records.numbers(y)])
+    return usable_coordinates(fractions * records.numbers(shape, (2,))[:, ::-1])
+
+
+def _add_imaging(particles: Particles, alignments: _Alignments) -> Particles:
+    records, images, origins = alignments.records, particles.images, None
+    pixel = records.numbers("blob/psize_A")
+    if particles.rotations is not None and (shifts := alignments.values("shift", (2,))) is not None:
+        own_pixel = alignments.values("psize_A")  # a job may have aligned binned images
+        origins = shifts * (pixel if own_pixel is None else own_pixel)[:, None]
+    if images is not None and "blob/shape" in records:
+        images = dataclasses.replace(images, box_px=usable_numbering(records.numbers("blob/shape", (2,))[:, 0]))
     return dataclasses.replace(
-        particles,
-        pixel_angstrom=usable_pixel(records.numbers("blob/psize_A")),
-        origins_angstrom=origins,
-        ctf=_read_ctf(records),
+        particles, pixel_angstrom=usable_pixel(pixel), origins_angstrom=origins, ctf=_read_ctf(records), images=images
     )
 
 
-def _read_ctf(records: _Records) -> Ctf:
+def _read_ctf(records: Dataset) -> Ctf:
     """Demanded, since cryoSPARC always has a CTF: a file without one has left it in its passthrough file."""
     return Ctf(
         defocus_u_angstrom=records.numbers("ctf/df1_A"),
@@ -110,5 +125,5 @@ def _read_ctf(records: _Records) -> Ctf:
         spherical_aberration_mm=records.numbers("ctf/cs_mm"),
         amplitude_contrast=records.numbers("ctf/amp_contrast"),
         phase_shift_deg=np.degrees(records.numbers("ctf/phase_shift_rad")),
-        phase_flipped=np.zeros(len(records.array), bool),
+        phase_flipped=np.zeros(len(records), bool),
     )

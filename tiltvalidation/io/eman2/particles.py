@@ -1,6 +1,7 @@
 """EMAN2's particle lists (.lst)."""
 
 import json
+import sys
 from typing import List, Tuple
 
 import numpy as np
@@ -24,7 +25,7 @@ def read_eman2(path: AnyPath, poses: bool) -> Particles:
                 index, stack, comment = _split_record(line, f"{path}, line {number}")
                 numbers.append(number)
                 indices.append(index)
-                stacks.append(stack)
+                stacks.append(sys.intern(stack))
                 if poses:
                     matrices.append(_read_matrix(comment, f"{path}, line {number}"))
     if not numbers:
@@ -34,7 +35,7 @@ def read_eman2(path: AnyPath, poses: bool) -> Particles:
         count=len(numbers),
         program="eman2",
         rotations=_as_rotations(np.array(matrices), numbers, str(path)) if poses else None,
-        images=Images(np.array(stacks), np.array(indices)),
+        images=Images(np.array(stacks, object), np.array(indices)),
     )
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Collection, Mapping
+from typing import Collection, Mapping, Optional
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from tiltvalidation.core.geometry import rotations_from_euler
 from tiltvalidation.core.particles import Images, Particles
 from tiltvalidation.io.frealign.par import read_par
 from tiltvalidation.io.output import AnyPath
-from tiltvalidation.io.particle_columns import read_angles, read_ctf, usable_pixel
+from tiltvalidation.io.particle_columns import read_angles, read_coordinates, read_ctf, read_numbering, usable_pixel
 from tiltvalidation.io.star.edit import copy_rows
 from tiltvalidation.io.star.read import StarFile, read_star
 from tiltvalidation.io.text.table import Table
@@ -19,6 +19,8 @@ ANGLES = ("cisTEMAnglePhi", "cisTEMAngleTheta", "cisTEMAnglePsi")
 _PAR_ANGLES = ("PHI", "THETA", "PSI")
 _POSITION, _STACK, _PIXEL = "cisTEMPositionInStack", "cisTEMStackFilename", "cisTEMPixelSize"
 _MICROGRAPH = "cisTEMOriginalImageFilename"
+_COORDINATES_ANGSTROM = ("cisTEMOriginalXPosition", "cisTEMOriginalYPosition")
+_OPTICS_GROUP, _HALF_SET = "cisTEMBeamTiltGroup", "cisTEMAssignedSubset"
 _SHIFTS = ("cisTEMXShift", "cisTEMYShift")
 _CTF = {
     "defocus_u_angstrom": "cisTEMDefocus1",
@@ -29,14 +31,17 @@ _CTF = {
     "amplitude_contrast": "cisTEMAmplitudeContrast",
     "phase_shift_deg": "cisTEMPhaseShift",
 }
-_CLASSIFICATION = {_POSITION: "POSITION", "cisTEMOccupancy": "OCC", "cisTEMLogP": "LOGP"}
+_CLASSIFICATION = {_POSITION: "POSITION", "cisTEMOccupancy": "OCC", "cisTEMLogP": "LOGP", "cisTEMImageActivity": "FILM"}
 
-POSE_LABELS = (*ANGLES, _MICROGRAPH, _POSITION, _STACK)
-IMAGE_LABELS = (*_SHIFTS, *_CTF.values(), _PIXEL)
+POSE_LABELS = (*ANGLES, _MICROGRAPH, _POSITION, _STACK, *_COORDINATES_ANGSTROM, _PIXEL, _OPTICS_GROUP, _HALF_SET)
+IMAGE_LABELS = (*_SHIFTS, *_CTF.values())
 
 
 def read_parameters(path: AnyPath, keep: Collection[str] = tuple(_CLASSIFICATION.values())) -> Table:
-    """POSITION, OCC and LOGP of one class of a classification, under these labels for both kinds of file."""
+    """POSITION, OCC, LOGP and FILM of one class of a classification, under these labels for both kinds of file.
+
+    In FILM, cisTEM flags the rows that a cycle skipped.
+    """
     if Path(path).suffix.lower() != ".star":
         return read_par(path, keep)
     table = read_star(path, [label for label, name in _CLASSIFICATION.items() if name in keep]).particles()
@@ -73,12 +78,22 @@ def read_cistem(star: StarFile, poses: bool, images: bool) -> Particles:
         rotations=rotations_from_euler(read_angles(table, ANGLES)) if poses else None,
         micrographs=table.text(_MICROGRAPH) if _is_filled(table, _MICROGRAPH) else None,
         images=_read_images(table) if _is_filled(table, _STACK) else None,
+        coordinates_px=_read_coordinates(table),
+        optics_groups=read_numbering(table, _OPTICS_GROUP),
+        half_sets=read_numbering(table, _HALF_SET),
     )
     return _add_imaging(particles, table) if images else particles
 
 
 def _is_filled(table: Table, label: str) -> bool:
     return label in table and bool((table.column(label) != b"").all())
+
+
+def _read_coordinates(table: Table) -> Optional[np.ndarray]:
+    """cisTEM gives its picks in angstroms."""
+    picks = read_coordinates(table, _COORDINATES_ANGSTROM)
+    pixel = None if picks is None else usable_pixel(table.optional(_PIXEL))
+    return None if picks is None or pixel is None else picks / pixel[:, None]
 
 
 def _read_images(table: Table) -> Images:

@@ -8,9 +8,12 @@ from typing import Dict, List, Optional, Sequence, Tuple
 import numpy as np
 
 from tiltvalidation.core.errors import InputError
-from tiltvalidation.core.particles import Particles
+from tiltvalidation.core.particles import Particles, number_names
 from tiltvalidation.io.files import TruncatedError, open_input
 from tiltvalidation.io.images.layout import ImageLayout, read_layout, strip_format
+
+# Calibration changes a pixel size by a few percent, and the gentlest binning in use by a third.
+_PIXEL_TOLERANCE = 0.2
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,14 @@ class ImageStacks:
     indices: np.ndarray  # (n,), from 0
 
     @property
+    def boxes_px(self) -> np.ndarray:
+        """The width of each particle's image, shape (n,). Optics groups may differ in it."""
+        return np.array([layout.shape[2] for layout in self.layouts])[self.stack_numbers]
+
+    @property
     def box_px(self) -> int:
-        return self.layouts[0].shape[2]
+        """The width of the images, for work that needs them all to have the same."""
+        return _common_box(self.layouts)
 
     @property
     def pixel_angstrom(self) -> Optional[float]:
@@ -31,10 +40,12 @@ class ImageStacks:
         return self.layouts[0].pixel_angstrom
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        """The images of these particles: float32, shape (len(rows), box, box), indexed [y, x]."""
-        images = np.empty((len(rows), self.box_px, self.box_px), np.float32)
+        """The images of particles that share a box size: float32, shape (len(rows), box, box), indexed [y, x]."""
         stack_numbers, indices = self.stack_numbers[rows], self.indices[rows]
-        for number in np.unique(stack_numbers):
+        needed = np.unique(stack_numbers).tolist()
+        box = _common_box([self.layouts[number] for number in needed or [0]])
+        images = np.empty((len(rows), box, box), np.float32)
+        for number in needed:
             layout = self.layouts[number]
             with open_input(layout.path) as stream:
                 for place in np.flatnonzero(stack_numbers == number):
@@ -44,14 +55,17 @@ class ImageStacks:
 
 
 def open_stacks(particles: Particles) -> ImageStacks:
-    """Find every stack, and refuse at once one that is missing, truncated, too short or of another box size."""
+    """Find the stacks of these particles, and refuse one that is missing, too short or not as the particle file says.
+
+    Only headers are read. To work on a sample of a large set, pass `particles.take(rows)`: no other stack is touched.
+    """
     if particles.images is None or not particles.count:
         raise InputError(f"{particles.source} names no images: give a particle file that does.")
-    names, stack_numbers = np.unique(particles.images.stacks, return_inverse=True)
+    names, stack_numbers = number_names(particles.images.stacks)
     layouts = tuple(read_layout(find_file(name, particles.source)) for name in names.tolist())
     _check_distinct(names.tolist(), layouts, particles.source)
     for layout in layouts:
-        _check_shape(layout, layouts[0])
+        _check_shape(layout)
     indices, counts = particles.images.indices, np.array([layout.shape[0] for layout in layouts])[stack_numbers]
     absent = (indices < 0) | (indices >= counts)
     if absent.any():
@@ -60,7 +74,10 @@ def open_stacks(particles: Particles) -> ImageStacks:
             f"{particles.source} asks for image {indices[row] + 1} of {layouts[stack_numbers[row]].path}, "
             f"which holds {counts[row]}: give the stack that was extracted with this particle file."
         )
-    return ImageStacks(layouts, stack_numbers, indices)
+    stacks = ImageStacks(layouts, stack_numbers, indices)
+    if not particles.pixel_confirmed:
+        _check_optics(particles, particles.images.box_px, stacks)
+    return stacks
 
 
 def find_file(name: str, source: str) -> Path:
@@ -93,17 +110,46 @@ def _check_distinct(names: List[str], layouts: Sequence[ImageLayout], source: st
             )
 
 
-def _check_shape(layout: ImageLayout, first: ImageLayout) -> None:
+def _check_shape(layout: ImageLayout) -> None:
     _, height, width = layout.shape
     if height != width:
         raise InputError(f"{layout.path} holds images of {width} by {height} pixels: extract square ones.")
     if sorted(layout.axes) == [1, 2, 3] and layout.axes != (3, 2, 1):
         raise InputError(f"{layout.path} has its axes in the order {layout.axes[::-1]}: save it with x first, then y.")
-    if width != first.shape[2]:
+
+
+def _check_optics(particles: Particles, stated_boxes: Optional[np.ndarray], stacks: ImageStacks) -> None:
+    """Refuse a particle file that describes other images, as after binning the stacks without updating the file."""
+    boxes, stated_pixels = stacks.boxes_px, particles.pixel_angstrom
+    pixels = np.array([layout.pixel_angstrom or 1.0 for layout in stacks.layouts])[stacks.stack_numbers]
+    is_known = pixels != 1  # programs that do not know the pixel size write 0 or 1
+    differs = np.zeros(len(boxes), bool) if stated_boxes is None else (stated_boxes > 0) & (stated_boxes != boxes)
+    if stated_pixels is not None:
+        differs |= is_known & (np.abs(np.log(stated_pixels / pixels)) > np.log1p(_PIXEL_TOLERANCE))
+    if differs.any():
+        row = differs.argmax()
+        stated = _size(*(None if values is None else values[row] for values in (stated_boxes, stated_pixels)))
         raise InputError(
-            f"{layout.path} has a box of {width} pixels, and {first.path} one of {first.shape[2]}: "
-            "extract all particles with one box size."
+            f"{particles.source} describes images of {stated}, but {stacks.layouts[stacks.stack_numbers[row]].path} "
+            f"holds images of {_size(boxes[row], pixels[row] if is_known[row] else None)}: give the stacks that were "
+            "extracted with this file, correct its optics, or state the images' true pixel size."
         )
+
+
+def _size(box_px: Optional[int], pixel_angstrom: Optional[float]) -> str:
+    parts = [f"{box_px} pixels"] if box_px else []
+    return " at ".join([*parts, f"{pixel_angstrom:.4g} A per pixel"] if pixel_angstrom else parts)
+
+
+def _common_box(layouts: Sequence[ImageLayout]) -> int:
+    first = layouts[0]
+    for layout in layouts:
+        if layout.shape[2] != first.shape[2]:
+            raise InputError(
+                f"{layout.path} has a box of {layout.shape[2]} pixels, and {first.path} one of {first.shape[2]}: "
+                "extract all particles with one box size."
+            )
+    return first.shape[2]
 
 
 def _decode(raw: bytes, layout: ImageLayout, index: int) -> np.ndarray:

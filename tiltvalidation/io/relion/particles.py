@@ -2,18 +2,26 @@
 
 import dataclasses
 import functools
-from typing import Any, Dict, Mapping, Optional
+from typing import Any, Dict, Mapping, Optional, Sequence, Tuple
 
 import numpy as np
 
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.geometry import rotations_as_euler, rotations_from_euler
-from tiltvalidation.core.particles import Particles
+from tiltvalidation.core.particles import Ctf, Images, Particles
 from tiltvalidation.io.images.stacks import open_stacks
 from tiltvalidation.io.output import AnyPath
-from tiltvalidation.io.particle_columns import read_angles, read_ctf, read_image_names, usable_pixel
+from tiltvalidation.io.particle_columns import (
+    read_angles,
+    read_coordinates,
+    read_ctf,
+    read_image_names,
+    read_numbering,
+    usable_numbering,
+    usable_pixel,
+)
 from tiltvalidation.io.star.edit import check_count, replace_columns
-from tiltvalidation.io.star.read import StarFile
+from tiltvalidation.io.star.read import StarFile, read_star
 from tiltvalidation.io.star.write import write_star
 from tiltvalidation.io.text.table import Table
 
@@ -22,6 +30,8 @@ _SUBTOMOGRAM_ANGLES = ("rlnTomoSubtomogramRot", "rlnTomoSubtomogramTilt", "rlnTo
 _ORIGINS_ANGSTROM = ("rlnOriginXAngst", "rlnOriginYAngst")
 _ORIGINS_PX = ("rlnOriginX", "rlnOriginY")
 _MICROGRAPHS = ("rlnMicrographName", "rlnMicrographId", "rlnTomoName")
+_COORDINATES = ("rlnCoordinateX", "rlnCoordinateY")
+_NUMBERINGS = {"optics_groups": "rlnOpticsGroup", "half_sets": "rlnRandomSubset", "classes": "rlnClassNumber"}
 _PREMULTIPLIED = "rlnCtfDataAreCtfPremultiplied"
 _PARTICLE_CTF = {
     "defocus_u_angstrom": "rlnDefocusU",
@@ -38,10 +48,13 @@ _OPTICS_CTF = {
 # RELION refuses a file without these, even where there is no CTF to use them.
 _NO_CTF_OPTICS = {"rlnVoltage": 300.0, "rlnSphericalAberration": 2.7, "rlnAmplitudeContrast": 0.1}
 
-POSE_LABELS = (*ANGLES, *_SUBTOMOGRAM_ANGLES, *_MICROGRAPHS, "rlnImageId", "rlnImageName")
+POSE_LABELS = (
+    *(*ANGLES, *_SUBTOMOGRAM_ANGLES, *_MICROGRAPHS, *_COORDINATES, *_NUMBERINGS.values()),
+    *("rlnImageId", "rlnImageName"),
+)
 IMAGE_LABELS = (
     *(*_ORIGINS_ANGSTROM, *_ORIGINS_PX, *_PARTICLE_CTF.values(), *_OPTICS_CTF.values(), _PREMULTIPLIED),
-    *("rlnOpticsGroup", "rlnImagePixelSize", "rlnDetectorPixelSize", "rlnMagnification", "rlnImageDimensionality"),
+    *("rlnImageSize", "rlnImagePixelSize", "rlnDetectorPixelSize", "rlnMagnification", "rlnImageDimensionality"),
 )
 
 
@@ -56,8 +69,41 @@ def read_relion(star: StarFile, poses: bool, images: bool) -> Particles:
         rotations=_read_rotations(table) if poses else None,
         micrographs=table.text(micrograph) if micrograph else None,
         images=read_image_names(table, "rlnImageName"),
+        coordinates_px=read_coordinates(table, _COORDINATES),
+        optics_groups=read_numbering(table, _NUMBERINGS["optics_groups"]),
+        half_sets=read_numbering(table, _NUMBERINGS["half_sets"]),
+        classes=read_numbering(table, _NUMBERINGS["classes"]),
     )
     return _add_imaging(particles, star) if images else particles
+
+
+def read_poses(path: AnyPath, pixel_angstrom: float) -> Tuple[np.ndarray, np.ndarray]:
+    """Every row's angles as a matrix (n, 3, 3), and its origin in angstroms (n, 2), exactly as the file has them.
+
+    What the file lacks, as that of a 2D classification lacks rot and tilt, is 0.
+    """
+    table = read_star(path, keep=(*ANGLES, *_ORIGINS_PX, *_ORIGINS_ANGSTROM)).particles()
+
+    def columns(labels: Sequence[str]) -> np.ndarray:
+        return np.column_stack([table.numbers(label) if label in table else np.zeros(len(table)) for label in labels])
+
+    origins = columns(_ORIGINS_ANGSTROM) if _ORIGINS_ANGSTROM[0] in table else columns(_ORIGINS_PX) * pixel_angstrom
+    return rotations_from_euler(columns(ANGLES)), origins
+
+
+def read_group_optics(optics: Table, groups: np.ndarray) -> Dict[str, np.ndarray]:
+    """What an optics table says of the CTF of particles in these groups, under the names of `Ctf`'s fields.
+
+    A particle whose group is not in the table gets NaN.
+    """
+    known = optics.integers("rlnOpticsGroup")
+    order = np.argsort(known)
+    rows = order[np.searchsorted(known[order], groups).clip(max=len(known) - 1)]
+    return {
+        field: np.where(known[rows] == groups, optics.numbers(label)[rows], np.nan)
+        for field, label in {**_OPTICS_CTF, "premultiplied": _PREMULTIPLIED}.items()
+        if label in optics
+    }
 
 
 def write_relion(path: AnyPath, particles: Particles, extra: Mapping[str, np.ndarray]) -> None:
@@ -65,25 +111,36 @@ def write_relion(path: AnyPath, particles: Particles, extra: Mapping[str, np.nda
     columns: Dict[str, Any] = {}
     optics: Dict[str, Any] = {"rlnImageDimensionality": 2, **_NO_CTF_OPTICS}
     if particles.images is not None:
-        stacks = open_stacks(particles)
+        images = _located(particles, particles.images)
         # RELION takes a file named .mrc for one image, unless told otherwise.
-        names = [f"{stack.path}{':mrcs' if stack.path.suffix == '.mrc' else ''}" for stack in stacks.layouts]
-        columns["rlnImageName"] = [f"{i + 1:06d}@{names[k]}" for i, k in zip(stacks.indices, stacks.stack_numbers)]
-        optics["rlnImageSize"] = stacks.box_px
+        names = [f"{stack}:mrcs" if stack.endswith(".mrc") else stack for stack in images.stacks.tolist()]
+        columns["rlnImageName"] = np.array(
+            [f"{i + 1:06d}@{name}" for i, name in zip(images.indices.tolist(), names)], object
+        )
+        if images.box_px is not None:
+            optics["rlnImageSize"] = images.box_px
     if particles.ctf is not None:
         columns.update({label: getattr(particles.ctf, field) for field, label in _PARTICLE_CTF.items()})
         optics.update({label: getattr(particles.ctf, field) for field, label in _OPTICS_CTF.items()})
+        if particles.ctf.premultiplied is not None:  # RELION takes the two corrections for alternatives
+            optics[_PREMULTIPLIED] = particles.ctf.premultiplied
+            optics[_OPTICS_CTF["phase_flipped"]] = particles.ctf.phase_flipped & ~particles.ctf.premultiplied
     if particles.pixel_angstrom is not None:
         optics["rlnImagePixelSize"] = particles.pixel_angstrom
     if particles.rotations is not None:
         columns.update(zip(ANGLES, rotations_as_euler(particles.rotations).T))
     if particles.origins_angstrom is not None:
         columns.update(zip(_ORIGINS_ANGSTROM, particles.origins_angstrom.T))
+    if particles.coordinates_px is not None:
+        columns.update(zip(_COORDINATES, particles.coordinates_px.T))
     named = {"rlnImageId": particles.ids, "rlnMicrographName": particles.micrographs}
+    named.update({_NUMBERINGS[field]: getattr(particles, field) for field in ("half_sets", "classes")})
     columns.update({label: values for label, values in named.items() if values is not None})
 
     optics = {label: np.broadcast_to(values, particles.count) for label, values in optics.items()}
-    _, firsts, groups = np.unique(np.column_stack([*optics.values()]), axis=0, return_index=True, return_inverse=True)
+    given = [] if particles.optics_groups is None else [particles.optics_groups]
+    settings = np.column_stack([*given, *optics.values()])
+    _, firsts, groups = np.unique(settings, axis=0, return_index=True, return_inverse=True)
     numbers = np.arange(1, len(firsts) + 1)
     blocks = {
         "optics": {
@@ -94,6 +151,19 @@ def write_relion(path: AnyPath, particles: Particles, extra: Mapping[str, np.nda
         "particles": {**columns, "rlnOpticsGroup": groups.ravel() + 1, **extra},
     }
     write_star(path, blocks)
+
+
+def _located(particles: Particles, images: Images) -> Images:
+    """The images with absolute paths and true boxes, or as they are named if their stacks cannot be opened.
+
+    A job's folder is often copied without its stacks, and its particles can still be used in the original project.
+    """
+    try:
+        stacks = open_stacks(dataclasses.replace(particles, pixel_confirmed=True))
+    except InputError:
+        return images
+    paths = np.array([str(layout.path) for layout in stacks.layouts], object)
+    return Images(paths[stacks.stack_numbers], stacks.indices, stacks.boxes_px)
 
 
 def update_relion(star: StarFile, path: AnyPath, particles: Particles, extra: Mapping[str, np.ndarray]) -> None:
@@ -144,10 +214,18 @@ def _add_imaging(particles: Particles, star: StarFile) -> Particles:
     if origins is None and origins_px is not None and pixel is not None:
         origins = origins_px * pixel[:, None]
     ctf = read_ctf(table, {**_PARTICLE_CTF, **_OPTICS_CTF}, functools.partial(_lookup, star))
-    premultiplied = _lookup(star, _PREMULTIPLIED)
-    if ctf is not None and premultiplied is not None:  # multiplying by the CTF flips the phases too
-        ctf = dataclasses.replace(ctf, phase_flipped=ctf.phase_flipped | (premultiplied != 0))
-    return dataclasses.replace(particles, pixel_angstrom=pixel, origins_angstrom=origins, ctf=ctf)
+    ctf = with_premultiplied(ctf, _lookup(star, _PREMULTIPLIED))
+    images, boxes = particles.images, _lookup(star, "rlnImageSize")
+    if images is not None and boxes is not None:
+        images = dataclasses.replace(images, box_px=usable_numbering(boxes))
+    return dataclasses.replace(particles, pixel_angstrom=pixel, origins_angstrom=origins, ctf=ctf, images=images)
+
+
+def with_premultiplied(ctf: Optional[Ctf], flags: Optional[np.ndarray]) -> Optional[Ctf]:
+    """The CTF of images that were multiplied by it wherever `flags` is positive, which flips their phases too."""
+    if ctf is None or flags is None or not (flags > 0).any():
+        return ctf
+    return dataclasses.replace(ctf, phase_flipped=ctf.phase_flipped | (flags > 0), premultiplied=flags > 0)
 
 
 def _read_pixel(star: StarFile) -> Optional[np.ndarray]:

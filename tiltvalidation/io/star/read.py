@@ -11,7 +11,7 @@ from tiltvalidation.core.errors import InputError
 from tiltvalidation.io.files import TruncatedError, read_head
 from tiltvalidation.io.output import AnyPath
 from tiltvalidation.io.star.scan import Line, Rows, scan_star
-from tiltvalidation.io.text.cells import hash_cells
+from tiltvalidation.io.text.cells import compact_cells, hash_cells
 from tiltvalidation.io.text.table import Table
 
 _PARTICLE_BLOCKS = ("particles", "images", "", "noname")
@@ -135,7 +135,7 @@ class _Draft:
         return Table(self.source, self.name, tuple(self.labels), cells, lines, self.closed, self.is_loop)
 
     def _add_cells(self, label: str, cells: np.ndarray) -> None:
-        self.pieces[label].append(hash_cells(cells) if label in self.hashed else cells)
+        self.pieces[label].append(hash_cells(cells) if label in self.hashed else compact_cells(cells))
 
 
 def _block_name(line: Line) -> Optional[str]:

@@ -1,9 +1,11 @@
 """Bytes to words, columns, numbers and hashes, without a Python loop over rows."""
 
-from typing import NamedTuple, Tuple
+import sys
+from typing import Any, Callable, NamedTuple, Tuple
 
 import numpy as np
 
+WIDEST_NUMBER_BYTES = 32  # a double takes at most 24 characters
 _SPACE, _NEWLINE = ord(" "), ord("\n")
 _SHORT = 1 << 16  # the values of up to two characters
 
@@ -34,7 +36,9 @@ def cut_cells(raw: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.nd
         raw = np.concatenate((raw, np.zeros(width, np.uint8)))
     cells = _windows(raw, width)[starts]
     masks = _windows(np.repeat(np.array([255, 0], np.uint8), width), width)[width - lengths]
-    return (cells.view(np.uint64) & masks.view(np.uint64)).view(f"S{width}")
+    words = cells.view(np.uint64)
+    words &= masks.view(np.uint64)
+    return words.view(f"S{width}")
 
 
 def _windows(raw: np.ndarray, width: int) -> np.ndarray:
@@ -51,17 +55,30 @@ def split_cells(cells: np.ndarray, mark: bytes) -> Tuple[np.ndarray, np.ndarray]
     return cut_cells(raw, starts, before), cut_cells(raw, starts + skipped, width - skipped)
 
 
+def compact_cells(cells: np.ndarray) -> np.ndarray:
+    """A column of bytes (n,) in the form in which a table holds it.
+
+    A numpy array of bytes gives every row the width of its longest value. That suits numbers, but one long name would
+    then cost gigabytes. So a wide column becomes an array of Python objects, in which a run of equal values is one.
+    """
+    return cells if cells.itemsize <= WIDEST_NUMBER_BYTES else _for_each_run(cells, lambda cell: cell)
+
+
 def decode_cells(cells: np.ndarray) -> np.ndarray:
-    """Bytes (n,) as strings. Bytes that are not UTF-8 survive, so a path still names its file."""
+    """Bytes (n,) as an array of Python strings. Bytes that are not UTF-8 survive, so a path still names its file."""
+    return _for_each_run(cells, lambda cell: sys.intern(cell.decode("utf-8", "surrogateescape")))
+
+
+def _for_each_run(cells: np.ndarray, convert: Callable[[bytes], Any]) -> np.ndarray:
+    """Converts once for each run of equal cells, since the names of micrographs and stacks come in long runs."""
     is_new = np.ones(len(cells), bool)
-    is_new[1:] = cells[1:] != cells[:-1]  # names of micrographs and stacks come in long runs
-    texts = [cell.decode("utf-8", "surrogateescape") for cell in cells[is_new].tolist()]
-    return np.array(texts, dtype=str)[np.cumsum(is_new) - 1]
+    is_new[1:] = cells[1:] != cells[:-1]
+    return np.array([convert(cell) for cell in cells[is_new].tolist()], object)[np.cumsum(is_new) - 1]
 
 
 def parse_numbers(cells: np.ndarray) -> np.ndarray:
     """Bytes (n,) as float64, with NaN for what is no number."""
-    if cells.itemsize == 8 and len(cells) > _SHORT and (codes := cells.view(np.uint64)).max() < _SHORT:
+    if cells.dtype == "S8" and len(cells) > _SHORT and (codes := cells.view(np.uint64)).max() < _SHORT:
         present = np.flatnonzero(np.bincount(codes.view(np.int64)))  # class numbers and the like are parsed once each
         values = np.empty(_SHORT)
         values[present] = parse_numbers(present.view("S8"))

@@ -17,7 +17,7 @@ class Table:
     source: str
     name: str  # a STAR block's name, without `data_`
     labels: Tuple[str, ...]  # every label in the file's order, whether or not its column was kept
-    cells: Dict[str, np.ndarray]  # label to bytes (n,), or to uint64 (n,) for a hashed column
+    cells: Dict[str, np.ndarray]  # label to bytes (n,) as `compact_cells` leaves them, or to hashes (n,)
     lines: np.ndarray  # (n,), each row's line in the file, from 1
     closed: bool = True  # false if the file ends right after the last row, without RELION's closing line
     is_loop: bool = True  # false for a STAR block of single values
