@@ -74,7 +74,6 @@ def make_run(scenario: Scenario, seed: int, shared: Path, folder: Path) -> None:
     if scenario.out_of_register:
         for path in sorted(folder.glob(f"Class3D/job001/run_it{scenario.iterations:03d}_class???.mrc")):
             _write(path, _displaced(mrcfile.read(path), symmetry, rng), density.pixel_angstrom)
-    (folder / "particles.mrcs").unlink()
     (folder / "finished").touch()
 
 

@@ -127,6 +127,13 @@ def build_frame(
     return Frame(working, similarity, region, freedom, window.fixed, source.symmetry, width, centre)
 
 
+def registered_correlations(maps: List[np.ndarray], symmetry: str) -> np.ndarray:
+    """The (K, K) correlations at low resolution of K maps in one box, after bringing them into one register."""
+    coarse = _for_registration(maps, np.ones_like(maps[0]))
+    motions = _register_all(coarse, freedom_of(symmetry, False))
+    return correlations(np.array([move(data, motion) for data, motion in zip(coarse, motions)]))
+
+
 def _top(mask: np.ndarray, share: float) -> np.ndarray:
     """Measured from its highest value, which shrinking lowers if the mask is small."""
     return mask > share * mask.max()
