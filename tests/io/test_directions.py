@@ -165,3 +165,33 @@ def test_the_tables_of_a_result_read_back(tmp_path, name):
 
 def test_micrographs_are_kept(read):
     assert read("Micrograph;Tilt;Axis\ngrid 1;10;35\nZoë;9;30\n").micrographs.tolist() == ["grid 1", "Zoë"]
+
+
+NAMED = "micrograph,tilt,axis\nmic1.mrc,10.5,35\n{},9,36\nmic3.mrc,11,34\n"
+
+
+@pytest.mark.parametrize("delimiter", [",", " ", "\t"])
+def test_a_row_whose_name_starts_with_a_number_sign_never_vanishes(read, delimiter):
+    table = NAMED.replace(",", delimiter)
+    for name in ("#2.mrc", "#2"):
+        with pytest.raises(InputError, match=r"line 3: .* may be a comment, or a row whose name starts with #"):
+            read(table.format(name))
+    assert read(table.format('"#2.mrc"')).micrographs.tolist() == ["mic1.mrc", "#2.mrc", "mic3.mrc"]
+    assert read(table.format("# mic2.mrc")).tilt_deg.tolist() == [10.5, 11]
+    every = read(table.replace("\nmic", "\n#").format("#2.mrc"))
+    assert (every.micrographs.tolist(), every.tilt_deg.tolist()) == (["#1.mrc", "#2.mrc", "#3.mrc"], [10.5, 9, 11])
+
+
+@pytest.mark.parametrize("top", ["", "tilt\n", "Tilt axis\n", "My pairs of May\n"])
+def test_one_column_with_decimal_commas_is_not_taken_for_two(read, top):
+    rows = "10,19\n9,35\n10,4\n"
+    with pytest.raises(InputError, match="'10,19' may be one number with a decimal comma"):
+        read(top + rows)
+    assert read(f"{top}tilt,axis\n{rows}").axis_deg.tolist() == [19, 35, 4]
+
+
+def test_a_long_table_reports_the_line_of_a_fault_and_shares_its_names(read):
+    text = "tilt,axis,micrograph\n10,35," + "m" * 3900 + "\n" + "9.5,36,mic\n" * 20_000
+    assert read(text).micrographs.nbytes == 8 * 20_001
+    with pytest.raises(InputError, match="line 20003: axis is 'x'"):
+        read(text + "9,x,mic\n")

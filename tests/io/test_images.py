@@ -1,5 +1,7 @@
+import bz2
 import contextlib
 import dataclasses
+import gzip
 import itertools
 import pickle
 import subprocess
@@ -67,7 +69,8 @@ def test_a_header_without_stamps_is_read(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"data": DATA[:10]}, "20 by 20 by 10 voxels, not a cube"),
+        ({"data": DATA[0]}, "give a 3D map"),
+        ({"data": np.random.default_rng(0).normal(size=(30, 20, 20)).astype("f4"), "ispg": 0}, "stack of 30 images"),
         ({"data": np.where(DATA == 7, np.nan, DATA)}, "NaN"),
         ({"data": DATA.astype(np.complex64)}, "no real-space"),
         ({"pixel": 0}, "no pixel size in its header: state"),
@@ -165,6 +168,7 @@ def test_a_spider_map_that_relion_wrote_is_read(tmp_path):
         ["relion_image_handler", "--i", "a.mrc", "--o", "a.spi"], cwd=tmp_path, check=True, capture_output=True
     )
     assert (read_map(tmp_path / "a.spi", 2).data == DATA).all()
+    assert (read_map((tmp_path / "a.spi").rename(tmp_path / "vol001.rib"), 2).data == DATA).all()
 
 
 def test_stacks_with_different_boxes_are_read_one_box_at_a_time(tmp_path):
@@ -202,3 +206,27 @@ def test_a_sample_needs_only_its_own_stacks(tmp_path):
     path = save(tmp_path / "a.star", loop("", "rlnImageName", ["1@lost.mrcs", "3@a.mrcs", "99@a.mrcs"]))
     sample = read_particles(path, poses=False, images=True).take(np.array([1]))
     assert (open_stacks(sample).read(np.array([0])) == DATA[2]).all()
+
+
+@pytest.mark.parametrize(("suffix", "compress"), [("gz", gzip.compress), ("bz2", bz2.compress)])
+def test_a_compressed_map_is_read_and_a_broken_download_is_named(tmp_path, suffix, compress):
+    whole = mrc(tmp_path / "a.mrc").read_bytes()
+    path = save(tmp_path / f"emd_1234.map.{suffix}", compress(whole))
+    assert (read_map(path).data == DATA).all() and read_map(path).pixel_angstrom == 2
+    with pytest.raises(InputError, match="is compressed"):
+        stacks(tmp_path / "a.star", (path.name, 0))
+    for content in (compress(whole)[:-30], compress(whole)[:-6] + bytes(6), compress(whole[:-9])):
+        with pytest.raises(InputError, match=r"emd_1234.*(damaged or cut short|truncated)"):
+            read_map(save(path, content))
+
+
+@pytest.mark.parametrize("space_group", [0, 1])
+@pytest.mark.parametrize("shape", [(15, 24, 24), (24, 17, 20), (25, 16, 16)])
+def test_a_box_that_is_no_cube_is_padded_about_its_centre(tmp_path, shape, space_group):
+    def blob(shape):
+        z, y, x = (axis - side // 2 for axis, side in zip(np.indices(shape), shape))
+        return (7 + np.exp(-((x - 1) ** 2 + (y + 2) ** 2 + z**2) / 4)).astype(np.float32)
+
+    density = read_map(mrc(tmp_path / "a.map", blob(shape), ispg=space_group))
+    assert density.data == pytest.approx(blob((max(shape),) * 3), abs=1e-3)
+    assert (density.pixel_angstrom, density.data.dtype) == (2, np.float32)

@@ -1,11 +1,17 @@
+import json
+import os
+import re
+import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from tiltvalidation.core.errors import InputError
-from tiltvalidation.io.output import staged_outputs
+from tiltvalidation.io.ledger import LEDGER_FILE
+from tiltvalidation.io.output import staged_outputs, withdraw_outputs, written_files
 
 
 def write(folder, files, **settings):
@@ -16,8 +22,9 @@ def write(folder, files, **settings):
 
 
 def contents(folder):
-    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".tiltvalidation-outputs")
-    return {path.relative_to(folder).as_posix(): path.read_text() for path in files}
+    """The files that a user sees, with those that were set aside under aside/."""
+    files = (path for path in folder.rglob("*") if path.is_file() and not path.name.startswith(".tiltvalidation"))
+    return {re.sub("set-aside/[^/]+", "aside", path.relative_to(folder).as_posix()): path.read_text() for path in files}
 
 
 def test_a_rerun_replaces_its_own_files_and_keeps_all_others(tmp_path):
@@ -27,17 +34,113 @@ def test_a_rerun_replaces_its_own_files_and_keeps_all_others(tmp_path):
     assert contents(tmp_path) == {"notes.txt": "mine", "result.json": "2", "groups/1.star": "ab"}
 
 
-def test_an_old_output_that_the_user_edited_or_reads_from_is_kept(tmp_path):
-    write(tmp_path, {"1.star": "a", "2.star": "b"})
-    (tmp_path / "1.star").write_text("edited")
-    write(tmp_path, {"result.json": "2"}, inputs=[tmp_path / "2.star"])
-    assert contents(tmp_path) == {"1.star": "edited", "2.star": "b", "result.json": "2"}
+def test_edited_outputs_are_set_aside_whether_or_not_new_ones_replace_them(tmp_path, caplog):
+    write(tmp_path, {"group_01.star": "a", "group_02.star": "b", "group_04.star": "d", "group_05.star": "e"})
+    for name, text in {"group_01.star": "A", "group_04.star": "edited"}.items():  # one keeps its size and its date
+        before = (tmp_path / name).stat()
+        (tmp_path / name).write_text(text)
+        os.utime(tmp_path / name, ns=(before.st_atime_ns, before.st_mtime_ns))
+    write(tmp_path, {"group_01.star": "1", "group_02.star": "2"})
+    kept = {"aside/group_01.star": "A", "aside/group_04.star": "edited"}
+    assert contents(tmp_path) == {"group_01.star": "1", "group_02.star": "2", **kept}
+    assert "set-aside" in caplog.text and "group_01.star, group_04.star" in caplog.text
 
 
-def test_another_jobs_files_stay_but_its_report_goes_with_its_result(tmp_path):
-    write(tmp_path, {"result.json": "1", "report.html": "old", "particles.star": "a"}, job="alignment")
+def test_each_edit_is_kept_apart_from_the_last(tmp_path):
+    for text in ("first", "second", "third"):
+        write(tmp_path, {"a.star": "ours"})
+        (tmp_path / "a.star").write_text(text)
+    assert [path.read_text() for path in sorted(tmp_path.glob("set-aside/*/a.star"))] == ["first", "second"]
+
+
+def test_a_copied_folder_is_not_taken_for_an_edited_one(tmp_path):
+    write(tmp_path / "a", {"result.json": "1", "old.star": "a"})
+    shutil.copytree(tmp_path / "a", tmp_path / "b", copy_function=shutil.copyfile)
+    write(tmp_path / "b", {"result.json": "2"})
+    assert contents(tmp_path / "b") == {"result.json": "2"}
+
+
+def test_a_link_in_place_of_an_output_is_not_written_through(tmp_path):
+    write(tmp_path / "out", {"a.star": "a"})
+    (tmp_path / "out/a.star").rename(tmp_path / "mine.star")
+    (tmp_path / "out/a.star").symlink_to(tmp_path / "mine.star")
+    write(tmp_path / "out", {"a.star": "b"})
+    assert contents(tmp_path) == {"mine.star": "a", "out/aside/a.star": "a", "out/a.star": "b"}
+
+
+def test_an_old_output_that_is_now_an_input_stays(tmp_path):
+    write(tmp_path, {"result.json": "1", "particles.star": "a"}, job="alignment")
+    write(tmp_path, {"result.json": "2"}, inputs=[tmp_path / "particles.star"], job="tilt")
+    assert contents(tmp_path) == {"particles.star": "a", "result.json": "2", "aside/result.json": "1"}
+
+
+def test_another_kind_of_result_is_set_aside_whole_and_simulated_data_stay(tmp_path):
+    write(tmp_path, {"untilted.star": "data"})
+    earlier = {"result.json": "1", "report.html": "old", "best_map.mrc": "mirrored", "figures/a.png": "a"}
+    write(tmp_path, earlier, job="map")
     write(tmp_path, {"result.json": "2"}, job="tilt")
-    assert contents(tmp_path) == {"result.json": "2", "particles.star": "a"}
+    kept = {f"aside/{name}": text for name, text in earlier.items()}
+    assert contents(tmp_path) == {"untilted.star": "data", "result.json": "2", **kept}
+    assert not (tmp_path / "figures").exists()
+
+
+def test_a_folder_of_release_1_0_takes_a_rerun_and_loses_no_edit(tmp_path):
+    """Its ledger has sizes only, so it cannot show that a file is untouched."""
+    files = {"result.json": "1", "group_01.star": "A", "group_02.star": "b", "group_04.star": "d"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    (tmp_path / LEDGER_FILE).write_text(json.dumps({name: [1, "jumpers"] for name in files}))
+    new = {"result.json": "2", "group_01.star": "a", "group_02.star": "b"}
+    for _ in range(2):
+        write(tmp_path, new, job="jumpers")
+    kept = {f"aside/{name}": text for name, text in files.items()}
+    assert contents(tmp_path) == {**new, **kept}
+    assert len(list(tmp_path.glob("set-aside/*"))) == 1
+
+
+@pytest.mark.parametrize("ledger", ["", "[]", '{"a": 1}', '{"../a": [1, "tilt"]}', "[" * 10**5], ids=range(5))
+def test_a_damaged_ledger_is_named_and_nothing_is_touched(tmp_path, ledger):
+    (tmp_path / LEDGER_FILE).write_text(ledger)
+    write(tmp_path, {"result.json": "1"})  # with nothing to replace, it does not matter
+    (tmp_path / LEDGER_FILE).write_text(ledger)
+    with pytest.raises(InputError, match="tiltvalidation-outputs is damaged"):
+        write(tmp_path, {"result.json": "2"})
+    assert contents(tmp_path) == {"result.json": "1"}
+
+
+def test_relions_files_in_the_folder_stay_while_it_writes_them(tmp_path):
+    relions = {"note.txt": "command", "run.out": "", "job.star": "job", "RELION_JOB_EXIT_SUCCESS": ""}
+    for name, text in relions.items():
+        (tmp_path / name).write_text(text)
+    with (tmp_path / "run.out").open("a") as log:
+        for job in ("map", "map"):
+            write(tmp_path, {"result.json": job}, job=job)
+            log.write("ran ")
+    assert contents(tmp_path) == {**relions, "run.out": "ran ran ", "result.json": "map"}
+    assert written_files(tmp_path) == ["result.json"]
+
+
+def test_of_two_runs_at_once_the_later_to_finish_leaves_its_whole_result(tmp_path):
+    with staged_outputs(tmp_path) as staging:
+        (staging / "result.json").write_text("slow")
+        write(tmp_path, {"result.json": "quick", "quick.star": "a"})
+        (staging / "slow.star").write_text("b")
+    assert contents(tmp_path) == {"result.json": "slow", "slow.star": "b"}
+
+
+def test_many_runs_at_once_never_mix_their_files(tmp_path):
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda n: write(tmp_path, {"result.json": n, "a.csv": n, f"{n}.star": n}), "012345"))
+    last = (tmp_path / "result.json").read_text()
+    assert contents(tmp_path) == {"result.json": last, "a.csv": last, f"{last}.star": last}
+
+
+def test_withdrawing_a_result_keeps_the_users_files_and_edits(tmp_path):
+    write(tmp_path, {"result.json": "1", "a.star": "a"})
+    for name in ("a.star", "notes.txt"):
+        (tmp_path / name).write_text("mine")
+    withdraw_outputs(tmp_path)
+    assert contents(tmp_path) == {"aside/a.star": "mine", "notes.txt": "mine"}
 
 
 def test_added_files_last_until_the_next_run(tmp_path):
@@ -90,3 +193,4 @@ def test_a_rerun_after_a_kill_finishes_the_folder(tmp_path):
     assert (tmp_path / "table.csv").exists() and not (tmp_path / "result.json").exists()
     write(tmp_path, {"result.json": "1", "table.csv": "a"})
     assert contents(tmp_path) == {"result.json": "1", "table.csv": "a"}
+    assert not list(tmp_path.glob(".tiltvalidation-staging-*"))

@@ -349,3 +349,26 @@ def test_picks_classes_half_sets_and_optics_groups_are_read(read):
 
 def test_the_sampling_of_xmipps_ctf_is_not_the_particles_pixel_size(read):
     assert read(loop("", "image ctfSamplingRate", ["1@a.stk 1.1"]), poses=False, images=True).pixel_angstrom is None
+
+
+def test_the_poses_of_an_older_eman2_list_are_read(read):
+    lines = []
+    for index, (rot, tilt, psi) in enumerate(programs.relion_angles(matrix).tolist() for matrix in MATRICES):
+        pose = {"az": rot + 90, "alt": tilt, "phi": psi - 90, "tx": 1.0, "mirror": False, "type": "eman"}
+        if index % 2:
+            pose.update(alt=tilt + 180, phi=270 - psi, mirror=True)
+        lines.append(f"{index}\ta.hdf\t{pose}\n")
+    text = "#LSX\n#\n# 200\n" + "".join(lines)
+    assert read(text, "a.lst").rotations == pytest.approx(MATRICES)
+    with pytest.raises(InputError, match="line 4: the particle has a pose on each of several maps"):
+        read(text.replace("}", "};{'az': 1, 'alt': 2, 'phi': 3}"), "a.lst")
+    with pytest.raises(InputError, match=r"line 4: .*damaged"):
+        read(text.replace("1.0", "exit()"), "a.lst")
+
+
+def test_one_long_name_does_not_widen_the_others(read):
+    names = ["m" * 3900, *["mic_with_a_name_of_some_length_0001.mrc"] * 999]
+    particles = read(loop("", f"{ANGLES} rlnMicrographName rlnImageName", [f"1 2 3 {n} 1@{n}s" for n in names]))
+    assert particles.micrographs.tolist() == names
+    assert particles.micrographs.nbytes + particles.images.stacks.nbytes <= 16 * len(names)
+    assert particles.micrographs[1] is particles.micrographs[-1]

@@ -71,7 +71,7 @@ def test_a_report_added_later_leaves_the_other_outputs_in_place(tmp_path):
 def test_an_unknown_figure_format_is_refused_and_writes_nothing(tmp_path):
     with pytest.raises(InputError, match=r"'jpg'.*png, pdf, svg"):
         tv.save_result(result("plan"), tmp_path, figure_formats=["jpg"])
-    assert list(tmp_path.iterdir()) == []
+    assert list(tmp_path.glob("[!.]*")) == []
 
 
 @pytest.mark.parametrize(

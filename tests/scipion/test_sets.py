@@ -1,6 +1,8 @@
 """Sets read and written by SQL, against Scipion's own API and scipion-em-relion's own conversion."""
 
+import os
 import sqlite3
+from pathlib import Path
 
 import mrcfile
 import numpy as np
@@ -330,3 +332,83 @@ def test_a_particle_with_bad_values_is_named(spoil, message):
 def test_a_set_with_nothing_enabled_is_refused():
     with pytest.raises(InputError, match="no enabled particles"):
         readParticles(api_set(lambda particle: particle.setEnabled(False)))
+
+
+def two_optics_groups():
+    optics = {
+        "rlnOpticsGroupName": ["krios", "glacios"],
+        "rlnOpticsGroup": [1, 2],
+        "rlnVoltage": [300.0, 200.0],
+        "rlnSphericalAberration": [2.7, 2.0],
+        "rlnAmplitudeContrast": [0.1, 0.07],
+        "rlnCtfDataAreCtfPremultiplied": [0, 1],
+        "rlnImagePixelSize": PIXEL,
+        "rlnImageSize": 8,
+        "rlnImageDimensionality": 2,
+    }
+    rows = {
+        "rlnImageName": [f"{n}@stack.mrcs" for n in (1, 2, 3)],
+        "rlnOpticsGroup": [2, 1, 2],
+        "rlnRandomSubset": [1, 2, 2],
+        "rlnClassNumber": [3, 1, 3],
+        "rlnCoordinateX": [10.0, 20, 30],
+        "rlnCoordinateY": 5.0,
+        "rlnMicrographName": "mic.mrc",
+        "rlnGroupName": "mic",
+        "rlnDefocusU": 2e4,
+        "rlnDefocusV": 1.9e4,
+        "rlnDefocusAngle": 5.0,
+    }
+    write_star("groups.star", {"optics": optics, "particles": rows})
+    return Path("groups.star")
+
+
+def imported(path):
+    particles = new_set("imported")
+    writeRelionParticles(particles, read_particles(path, poses=False, images=True), np.arange(1, 4), {})
+    particles.write()
+    return particles
+
+
+@pytest.mark.parametrize("importer", ["relion's", "ours"])
+def test_a_set_keeps_its_optics_groups_picks_and_half_sets(importer):
+    if importer == "ours":
+        particles = imported(two_optics_groups())
+    else:
+        particles = new_set("imported")
+        createReader().readSetOfParticles(str(two_optics_groups()), particles, extraLabels=["rlnOpticsGroup"])
+        particles.write()
+        assert readParticles(particles).classes.tolist() == [3, 1, 3]
+    found = readParticles(particles)
+    assert (found.ctf.voltage_kv.tolist(), found.ctf.spherical_aberration_mm.tolist()) == ([200, 300, 200], [2, 2.7, 2])
+    assert found.ctf.premultiplied.tolist() == found.ctf.phase_flipped.tolist() == [True, False, True]
+    assert (found.optics_groups.tolist(), found.half_sets.tolist()) == ([2, 1, 2], [1, 2, 2])
+    assert found.coordinates_px.tolist() == [[10, 5], [20, 5], [30, 5]]
+
+
+def test_a_latin_1_name_of_a_micrograph_is_stored_and_that_of_a_stack_is_explained():
+    path = two_optics_groups()
+    path.write_bytes(path.read_bytes().replace(b" mic", b" gr\xe9"))
+    assert readParticles(imported(path)).micrographs[0] == r"gr\xe9.mrc"
+    path.write_bytes(path.read_bytes().replace(b"stack", b"st\xe4ck"))
+    Path("stack.mrcs").rename(os.fsdecode(b"st\xe4ck.mrcs"))
+    with pytest.raises(InputError, match="not UTF-8, which Scipion cannot store"):
+        imported(path)
+
+
+@pytest.mark.parametrize(
+    "change", ["PRAGMA user_version = 2", "ALTER TABLE Objects ADD owner TEXT", "ALTER TABLE Classes RENAME TO Fields"]
+)
+def test_a_set_in_an_unknown_layout_is_refused(change):
+    source = api_set()
+    with sqlite3.connect(source.getFileName()) as database:
+        database.execute(change)
+    with pytest.raises(InputError, match=r"my particles is stored in a way .* upgrade the plugin"):
+        readParticles(source)
+
+
+def test_a_set_that_counts_its_items_otherwise_is_not_written():
+    target = api_set()
+    del target._idCount
+    with pytest.raises(InputError, match="_idCount"):
+        set_tables.replaceRows(target, IDS, {})

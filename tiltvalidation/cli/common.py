@@ -24,7 +24,11 @@ def add_command(
 def add_output(parser: argparse.ArgumentParser, required: bool = True) -> None:
     group = parser.add_argument_group("output")
     group.add_argument(
-        "--out", type=Path, required=required, metavar="DIR", help="The output folder. Other files in it are kept."
+        "--out",
+        type=Path,
+        required=required,
+        metavar="DIR",
+        help="The output folder. Your own files in it stay, and outputs that you edited go to DIR/set-aside.",
     )
     group.add_argument("--no-report", dest="report", action="store_false", help="Leave out report.html.")
     add_figures(group)

@@ -8,7 +8,7 @@ from pwem.objects import Coordinate, CTFModel, Particle, SetOfParticles
 from tiltvalidation.convert.paths import projectPath
 from tiltvalidation.convert.poses import poseAttributes
 from tiltvalidation.convert.read_sets import eachDistinct
-from tiltvalidation.convert.set_tables import Attributes
+from tiltvalidation.convert.set_tables import Attributes, storable
 from tiltvalidation.convert.write_sets import fillSet
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.particles import Ctf, Particles, number_names
@@ -24,7 +24,7 @@ def writeParticles(target: SetOfParticles, particles: Particles, ids: np.ndarray
         raise InputError(f"{particles.source} names no images, which Scipion needs: give a file that does.")
     pixel = pixelSize(particles)
     target.setSamplingRate(pixel)
-    stacks = eachDistinct(lambda name: projectPath(find_file(name, particles.source)), particles.images.stacks)
+    stacks = eachDistinct(lambda name: _stackPath(name, particles.source), particles.images.stacks)
     model = Particle(location=(1, str(stacks[0])))
     columns = {"_index": particles.images.indices + 1, "_filename": stacks}
     if particles.micrographs is not None:
@@ -56,9 +56,23 @@ def pixelSize(particles: Particles) -> float:
     return pixel
 
 
+def _stackPath(name: str, source: str) -> str:
+    path = projectPath(find_file(name, source))
+    if storable(path) != path:
+        raise InputError(
+            f"{storable(path)} has a name that is not UTF-8, which Scipion cannot store: rename it, in the particle "
+            "file too, or use the shell command."
+        )
+    return path
+
+
 def _micrographColumns(micrographs: np.ndarray) -> Dict[str, np.ndarray]:
     names, rows = number_names(micrographs)
-    return {"_coordinate._micName": names[rows], "_coordinate._micId": rows + 1, "_micId": rows + 1}
+    return {
+        "_coordinate._micName": eachDistinct(storable, names)[rows],
+        "_coordinate._micId": rows + 1,
+        "_micId": rows + 1,
+    }
 
 
 def _ctfColumns(ctf: Ctf) -> Dict[str, np.ndarray]:
@@ -79,7 +93,7 @@ def _ctfColumns(ctf: Ctf) -> Dict[str, np.ndarray]:
 
 def _describeOptics(target: SetOfParticles, ctf: Ctf) -> None:
     target.setHasCTF(True)
-    target.setIsPhaseFlipped(bool(ctf.phase_flipped[0]))
+    target.setIsPhaseFlipped(bool(ctf.phase_flipped.all()))
     target.getAcquisition().setMagnification(_MAGNIFICATION)
     target.getAcquisition().setVoltage(ctf.voltage_kv[0])
     target.getAcquisition().setSphericalAberration(ctf.spherical_aberration_mm[0])

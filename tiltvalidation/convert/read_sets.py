@@ -130,14 +130,14 @@ def _groupOptics(particles: SetOfParticles, columns: _Columns) -> _Columns:
 
 
 def _optic(particles: SetOfParticles, columns: _Columns, name: str, ofGroup: Optional[np.ndarray]) -> np.ndarray:
-    """The value of each particle's optics group, or else the particle's own, or else the set's.
+    """Each particle's own value where it departs from the set's, as in a union of sets, and else that of its group.
 
-    The group comes first because Scipion copies the first group's values to the set and to all its particles.
+    A value that equals the set's says nothing, since Scipion copies the first group's to the set and all its particles.
     """
-    values = np.full(len(columns["id"]), particles.getAcquisition().getAttributeValue(name, np.nan), float)
-    for better in (_numbers(columns, f"_acquisition.{name}"), ofGroup):
-        values = values if better is None else np.where(np.isnan(better), values, better)
-    return values
+    ofSet = np.full(len(columns["id"]), particles.getAcquisition().getAttributeValue(name, np.nan), float)
+    own = _numbers(columns, f"_acquisition.{name}")
+    otherwise = ofSet if ofGroup is None else np.where(np.isnan(ofGroup), ofSet, ofGroup)
+    return np.where(np.isnan(own) | (own == ofSet), otherwise, own)
 
 
 def eachDistinct(function: Callable[[Any], str], values: np.ndarray) -> np.ndarray:

@@ -5,14 +5,15 @@ from pwem.objects import SetOfParticles
 
 from tiltvalidation.convert.new_sets import writeParticles
 from tiltvalidation.convert.optics import setOpticsTable
-from tiltvalidation.convert.set_tables import Attributes
+from tiltvalidation.convert.read_sets import eachDistinct
+from tiltvalidation.convert.set_tables import Attributes, storable
 from tiltvalidation.core.particles import Particles
 from tiltvalidation.io.star.read import read_star
 from tiltvalidation.io.text.table import Table
 
 _KEPT = {  # label: the attribute in which scipion-em-relion looks for it, and how its column is read
     "rlnOpticsGroup": ("_rlnOpticsGroup", Table.integers),
-    "rlnGroupName": ("_rlnGroupName", Table.text),
+    "rlnGroupName": ("_rlnGroupName", lambda table, label: eachDistinct(storable, table.text(label))),
     "rlnCtfBfactor": ("_rlnCtfBfactor", Table.numbers),
     "rlnCtfScalefactor": ("_rlnCtfScalefactor", Table.numbers),
 }

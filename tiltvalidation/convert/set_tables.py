@@ -7,16 +7,19 @@ Attributes go by Scipion's dotted names, such as `_ctfModel._defocusU`.
 import contextlib
 import sqlite3
 from pathlib import Path
-from typing import Any, ContextManager, Dict, Iterable, Iterator, Mapping, Optional, Sequence, Tuple
+from typing import Any, ContextManager, Dict, Iterable, Iterator, Mapping, Optional, Sequence, Set, Tuple
 
 import numpy as np
 from pwem.objects import EMSet
+from pyworkflow.object import Integer
 
 from tiltvalidation.core.errors import InputError
 
 Attributes = Mapping[str, np.ndarray]  # attribute name -> one value per item; NaN is stored as NULL
 
 _ANNOTATIONS = {"label": "label", "comment": "comment"}
+_SCHEMA_VERSION = 1  # Scipion's own number for the layout that this module knows
+_FIXED_COLUMNS = {"id", "enabled", "label", "comment", "creation"}
 _BATCH_ROWS = 20_000
 _LOCK_TIMEOUT_S = 1000  # as Scipion's own connections wait
 
@@ -24,6 +27,11 @@ _LOCK_TIMEOUT_S = 1000  # as Scipion's own connections wait
 def labelOf(items: EMSet) -> str:
     """How messages and reports name a set."""
     return items.getObjLabel() or items.getObjName() or items.getFileName()
+
+
+def storable(text: str) -> str:
+    """Text that Scipion's databases accept. A byte that is not UTF-8, as in a Latin-1 name, is spelled out as \\xe9."""
+    return text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
 
 
 def readBatches(items: EMSet, names: Iterable[str]) -> Iterator[Dict[str, Tuple[Any, ...]]]:
@@ -60,6 +68,8 @@ def _rewrite(
     target: EMSet, ids: np.ndarray, attributes: Attributes, sources: Mapping[str, Tuple[EMSet, np.ndarray]]
 ) -> None:
     """`sources` is by the prefix that a source's attributes have in the target."""
+    if not (isinstance(getattr(target, "_size", None), Integer) and hasattr(target, "_idCount")):
+        raise _unknownLayout(target, "a set no longer counts its items in _size and _idCount")
     target.write(properties=False)
     table = _table(target, "Objects")
     with _connect(_uri(target)) as database, database:
@@ -109,8 +119,29 @@ def _connect(uri: str) -> ContextManager[sqlite3.Connection]:
 
 
 def _columns(database: sqlite3.Connection, schema: str, items: EMSet) -> Dict[str, str]:
+    """The column of each attribute. Every read and write starts here, so this is where the layout is checked."""
+
+    def namesIn(table: str) -> Set[str]:
+        return {row[1] for row in database.execute(f"PRAGMA {schema}.table_info({_table(items, table)})")}
+
+    (version,) = database.execute(f"PRAGMA {schema}.user_version").fetchone()
+    if version != _SCHEMA_VERSION:
+        raise _unknownLayout(items, f"its version is {version}, not {_SCHEMA_VERSION}")
+    if not {"label_property", "column_name"} <= namesIn("Classes"):
+        raise _unknownLayout(items, "it has no table Classes with label_property and column_name")
     query = f"SELECT label_property, column_name FROM {schema}.{_table(items, 'Classes')}"
-    return {name: column for name, column in database.execute(query) if name != "self"}
+    columns = {name: column for name, column in database.execute(query) if name != "self"}
+    different = namesIn("Objects") ^ {*_FIXED_COLUMNS, *columns.values()}
+    if different:
+        raise _unknownLayout(items, f"its table Objects differs in the columns {', '.join(sorted(different))}")
+    return columns
+
+
+def _unknownLayout(items: EMSet, finding: str) -> InputError:
+    return InputError(
+        f"{labelOf(items)} is stored in a way that this release of tiltvalidation does not know ({finding}). "
+        "If Scipion was upgraded, upgrade the plugin too; meanwhile, export the particles and use the shell command."
+    )
 
 
 def _table(items: EMSet, name: str) -> str:

@@ -10,22 +10,42 @@ MAX_BOX_PX = 2048
 
 @dataclass(frozen=True)
 class DensityMap:
-    """A cubic map. `data` is float32, indexed [z, y, x], with its centre at voxel box // 2 on each axis."""
+    """A 3D map in a cubic box.
+
+    Parameters
+    ----------
+    data : numpy.ndarray of float32, shape (box, box, box)
+        The density, indexed [z, y, x], with its centre at voxel box // 2 on each axis.
+    pixel_angstrom : float
+        The side of a voxel, in angstroms.
+    source : str
+        The name by which messages and rankings call the map.
+    """
 
     data: np.ndarray
     pixel_angstrom: float
-    source: str = "map"  # named in messages and rankings
+    source: str = "map"
 
     @property
     def box_px(self) -> int:
+        """The side of the box, in voxels."""
         return len(self.data)
 
 
 def mirror(density: DensityMap) -> DensityMap:
     """The map with the other hand.
 
-    Inverts through the centre: unlike a flip along one axis, that leaves every symmetry axis where it was. An image
-    with orientation A on the old map has Rz(180) @ A on the new one.
+    The map is inverted through its centre. Unlike a flip along one axis, that leaves every symmetry axis where it was.
+
+    Parameters
+    ----------
+    density : DensityMap
+        The map, which is not changed.
+
+    Returns
+    -------
+    DensityMap
+        Its mirror image. An image with orientation A on the old map has Rz(180) @ A on this one.
     """
     data = np.roll(density.data[::-1, ::-1, ::-1], 1 - density.box_px % 2, axis=(0, 1, 2))
     return DensityMap(data, density.pixel_angstrom, density.source)

@@ -2,4 +2,10 @@
 
 
 class InputError(ValueError):
-    """Input that cannot be analysed. The message names the file, the field, the value and the remedy."""
+    """Raised for a file or an option that cannot be used. The shell prints its message and exits with status 2.
+
+    Parameters
+    ----------
+    message : str
+        Names the file, the field and the value at fault, and says what to do.
+    """

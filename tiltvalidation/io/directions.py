@@ -27,10 +27,26 @@ _NAME_THEM = "state the columns of tilt and axis, by heading or by number from 1
 
 
 def read_directions(path: AnyPath, columns: Optional[str] = None, max_tilt_deg: Optional[float] = None) -> Directions:
-    """The tilt and axis of each pair, in this package's convention.
+    """Read the tilt and the axis that were measured for each pair.
 
-    `columns` names a table's two columns as "TILT,AXIS", by heading or by number from 1. `max_tilt_deg` is the scale
-    of a plot by relion_tiltpair_plot.
+    Parameters
+    ----------
+    path : str or path
+        A text or STAR table, EMAN2's perparticletilts.json, or the EPS file of relion_tiltpair_plot.
+    columns : str, optional
+        A table's two columns as "TILT,AXIS", by heading or by number from 1. It is needed if the headings do not tell.
+    max_tilt_deg : float, optional
+        The scale of the EPS plot in degrees, which that file does not store.
+
+    Returns
+    -------
+    Directions
+        The pairs' angles in degrees, in this package's convention.
+
+    Raises
+    ------
+    InputError
+        If the file is missing, damaged or ambiguous. The message gives the line and a remedy.
     """
     stated = {"columns": columns, "max_tilt_deg": max_tilt_deg}
     reading = {name: str(value) for name, value in stated.items() if value is not None}

@@ -25,10 +25,27 @@ _STAR_READERS = {"relion": relion_particles.read_relion, "xmipp": xmipp.read_xmi
 
 
 def read_particles(path: AnyPath, poses: Optional[bool] = True, images: bool = False) -> Particles:
-    """The particles in a file, with their ids, micrographs and image names where it has them.
+    """Read a particle file of RELION, Xmipp, FREALIGN, cisTEM, cryoSPARC or EMAN2.
 
-    `poses` demands 3D orientations, or with None takes them if they are there.
-    `images` demands image names, and adds CTF, pixel sizes and origins.
+    Parameters
+    ----------
+    path : str or path
+        The file. Its format is told from its content.
+    poses : bool or None
+        True demands 3D orientations, False ignores them, and None takes them if they are there.
+    images : bool
+        True demands the names of the images, and also reads their CTF, pixel size and origins.
+
+    Returns
+    -------
+    Particles
+        In RELION's conventions, with whichever ids, micrographs, picks, classes, half sets and optics groups the file
+        holds. No image is opened.
+
+    Raises
+    ------
+    InputError
+        If the file is missing or damaged, or lacks what is demanded. The message gives the line and a remedy.
     """
     try:
         particles = _read_any(path, poses is not False, images)
@@ -47,10 +64,24 @@ def write_particles(
     original: Optional[AnyPath] = None,
     extra: Optional[Mapping[str, np.ndarray]] = None,
 ) -> None:
-    """Write a RELION STAR file, with `extra` columns by label.
+    """Write particles as a RELION STAR file.
 
-    If `original`, the file that the particles came from, is RELION's, it is copied with only its angles and origins
-    replaced. Otherwise a complete RELION 3.1 file is made from the record.
+    Parameters
+    ----------
+    path : str or path
+        The file. One that exists is replaced.
+    particles : Particles
+        The particles.
+    original : str or path, optional
+        The file that they were read from. If it is RELION's, it is copied with only its angles and origins replaced.
+        Otherwise a complete RELION 3.1 file is made from `particles`.
+    extra : dict of numpy.ndarray, optional
+        More columns, each of shape (n,), by their labels without the underscore.
+
+    Raises
+    ------
+    InputError
+        If `original` holds another number of particles, or a name cannot be written in a STAR file.
     """
     star = read_star(original) if original is not None and is_star(original) else None
     if star is not None and _find_program(star.particles()) == "relion":

@@ -16,6 +16,7 @@ import numpy as np
 
 from tiltvalidation import __version__
 from tiltvalidation.core.errors import InputError
+from tiltvalidation.core.particles import number_names
 from tiltvalidation.core.results import Result
 from tiltvalidation.io.output import RESULT_FILE, AnyPath
 
@@ -72,7 +73,16 @@ def _explained(path: Path) -> Iterator[None]:
         raise
     except FileNotFoundError as error:
         raise InputError(f"{error.filename} is missing: give the whole output folder of an analysis.") from error
-    except (ValueError, KeyError, TypeError, EOFError, OverflowError, RecursionError, zipfile.BadZipFile) as error:
+    except (
+        ValueError,
+        KeyError,
+        TypeError,
+        IndexError,
+        EOFError,
+        OverflowError,
+        RecursionError,
+        zipfile.BadZipFile,
+    ) as error:
         raise InputError(f"{path} is not a whole tiltvalidation result ({error!r}): run the analysis again.") from error
 
 
@@ -85,16 +95,28 @@ def _structure(document: Dict[str, Any], folder: Optional[Path], cls: type) -> A
     def number(value: Optional[float], _: type) -> float:
         return math.nan if value is None else float(value)
 
+    def array(reference: Dict[str, str], _: type) -> np.ndarray:
+        if folder is None:
+            return np.empty(0)
+        values = arrays[reference["array"]]
+        return (
+            np.array(json.loads(arrays[reference["names"]].tobytes()), object)[values]
+            if "names" in reference
+            else values
+        )
+
     converter = cattrs.Converter(detailed_validation=False)
-    converter.register_structure_hook(
-        np.ndarray, lambda reference, _: arrays[reference["array"]] if folder else np.empty(0)
-    )
+    converter.register_structure_hook(np.ndarray, array)
     converter.register_structure_hook(float, number)
     return converter.structure(document, cls)
 
 
 def _to_json(value: Any, key: str, arrays: Dict[str, np.ndarray]) -> Any:
     """Strict JSON values. Arrays go into `arrays` under their dotted path, and leave a reference behind."""
+    if isinstance(value, np.ndarray) and value.dtype == object:  # each distinct name is stored once, and never pickled
+        names, arrays[key] = number_names(value)
+        arrays[f"{key}.names"] = np.frombuffer(json.dumps(names.tolist()).encode(), np.uint8)
+        return {"array": key, "names": f"{key}.names"}
     if isinstance(value, np.ndarray):
         arrays[key] = value
         return {"array": key}

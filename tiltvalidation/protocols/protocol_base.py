@@ -1,7 +1,6 @@
 """What every protocol shares: its checks, how it resumes, and how it stores a result."""
 
 import json
-import shutil
 from pathlib import Path
 from typing import Any, List
 
@@ -10,7 +9,9 @@ from pyworkflow import BETA
 from pyworkflow.object import String
 
 from tiltvalidation.analysis.results import kind_of
+from tiltvalidation.convert.set_tables import storable
 from tiltvalidation.core.errors import InputError
+from tiltvalidation.io.output import withdraw_outputs
 from tiltvalidation.objects import TiltValJumperResult, TiltValResult, TiltValTiltResult
 from tiltvalidation.protocols.forms import asShown
 from tiltvalidation.report.save import save_result
@@ -39,7 +40,7 @@ class ProtTiltValBase(ProtAnalysis3D):
         """
         if self._launchedForm.get() != self._formAsText() or not self.isContinued():
             Path(self.getStepsFile()).unlink(missing_ok=True)
-            shutil.rmtree(self.getResultFolder(), ignore_errors=True)
+            withdraw_outputs(self.getResultFolder())
             self._withdrawOutputs()
             self.summaryVar.set(None)
             self.methodsVar.set(None)
@@ -66,17 +67,17 @@ class ProtTiltValBase(ProtAnalysis3D):
     def _saveResult(self, result: Any, **kwargs: Any) -> TiltValResult:
         """Write the result and its report, and return the object to output. `kwargs` go to `save_result`."""
         save_result(result, self.getResultFolder(), **kwargs)
-        self.summaryVar.set("\n".join(summary_lines(result)))
-        self.methodsVar.set(methods(result, citation_keys=True))
+        self.summaryVar.set(storable("\n".join(summary_lines(result))))
+        self.methodsVar.set(storable(methods(result, citation_keys=True)))
         return self._resultObject(result)
 
     def _resultObject(self, result: Any) -> TiltValResult:
         resultClass = _RESULT_CLASSES.get(kind_of(result), TiltValResult)
-        return resultClass(self.getResultFolder(), explain(result).headline)
+        return resultClass(self.getResultFolder(), storable(explain(result).headline))
 
     def _addToSummary(self, line: str) -> None:
         lines = self.summaryVar.get("").splitlines()
-        self.summaryVar.set("\n".join(dict.fromkeys([*lines, line])))
+        self.summaryVar.set("\n".join(dict.fromkeys([*lines, storable(line)])))
 
     def _publish(self, **outputs: Any) -> None:
         """Make these the protocol's outputs, in place of any earlier ones, each derived from every input."""

@@ -6,7 +6,8 @@ from typing import Any, Callable, Iterable, Sequence
 
 from tiltvalidation.analysis.results import kind_of, write_result_files
 from tiltvalidation.core.errors import InputError
-from tiltvalidation.io.output import REPORT_FILE, AnyPath, staged_outputs
+from tiltvalidation.io.output import REPORT_FILE, RESULT_FILE, AnyPath, staged_outputs
+from tiltvalidation.io.result_file import read_document
 from tiltvalidation.report.figures import FIGURE_FORMATS, figure_bytes, figures_of, new_figure
 from tiltvalidation.report.page import render_html
 from tiltvalidation.report.wording import explain
@@ -22,10 +23,32 @@ def save_result(
     figure_formats: Sequence[str] = (),
     mapper: Callable[[Callable, Iterable], Iterable] = map,
 ) -> None:
-    """Write `result.json` in the folder `out`, with the report, the tables and maps, and `figures/NAME.FORMAT`.
+    """Write a result's output folder, as the shell does.
 
-    The files appear together, and never replace an input or a file that this program did not write. With a process
-    pool's `imap` as `mapper`, the report is drawn there while the tables are written here.
+    The files appear together and take the place of any earlier result. Earlier outputs that were edited, or that
+    another kind of analysis wrote, are moved to the subfolder `set-aside`.
+
+    Parameters
+    ----------
+    result : Result
+        The result of any analysis. It is stored as `result.json`, which `load_result` opens.
+    out : str or path
+        The folder, which is made if need be.
+    report : bool
+        Whether to write `report.html`.
+    data_files : bool
+        Whether to write the tables, particle files and maps.
+    figure_formats : sequence of {"png", "pdf", "svg"}
+        Each figure is also written in these formats, as `figures/NAME.FORMAT`.
+    mapper : callable
+        Used like `map` to draw the report. With a process pool's, it is drawn there while the tables are written here.
+
+    Raises
+    ------
+    InputError
+        If an output would replace an input, or a file that this program did not write. Nothing is changed then.
+    OSError
+        If the folder cannot be written. The earlier result stays whole.
     """
     pages = mapper(render_html, [result] if report else [])
     with staged_outputs(out, result.inputs.values(), job=kind_of(result)) as staging:
@@ -36,7 +59,26 @@ def save_result(
 
 
 def save_report(result: Any, out: AnyPath, figure_formats: Sequence[str] = ()) -> None:
-    """Write only the report and the figures, and leave the folder's other outputs as they are."""
+    """Write only the report and the figures, and leave the folder's other outputs as they are.
+
+    Parameters
+    ----------
+    result : Result
+        The result of any analysis.
+    out : str or path
+        The result's own folder, or one that holds no result.
+    figure_formats : sequence of {"png", "pdf", "svg"}
+        Each figure is also written in these formats, as `figures/NAME.FORMAT`.
+
+    Raises
+    ------
+    InputError
+        If the folder holds the result of another analysis, or a report that this program did not write.
+    """
+    if Path(out, RESULT_FILE).exists():
+        stored = read_document(out)
+        if (stored.get("kind"), stored.get("inputs")) != (kind_of(result), result.inputs):
+            raise InputError(f"{out} holds another result, which this report would contradict: choose another folder.")
     with staged_outputs(out, result.inputs.values(), job=kind_of(result), adds=True) as staging:
         _write_figures(result, staging, figure_formats)
         _write_page(render_html(result), staging)

@@ -11,9 +11,36 @@ from tiltvalidation.core.sphere.vectors import POLE, angles_from_deg, vector_fro
 
 CENTRE = vectors_from_angles(10, 35)
 
+# Published directions, each as declination/inclination in degrees.
+PUBLISHED = {
+    # Fisher (1953), Dispersion on a sphere, as SciPy quotes it
+    "fisher1953_lava": """
+        343.2/66.1 62/68.7 36.9/70.1 27/82.1 359/79.5 5.7/73 50.4/69.3 357.6/58.8 44/51.4
+    """,
+    # Fisher, Lewis and Embleton (1987), Statistical Analysis of Spherical Data, set B2, as mplstereonet quotes it
+    "fle_B2": """
+        122.5/55.5 130.5/58 132.5/44 148.5/56 140/63 133/64.5 157.5/53 153/44.5 140/61.5 147.5/54.5 142/51 163.5/56
+        141/59.5 156/56.5 139.5/54 153.5/47.5 151.5/61 147.5/58.5 141/57 143.5/67.5 131.5/62.5 147.5/63.5 147/55.5
+        149/62 144/53.5 139.5/58
+    """,
+    # The examples of PmagPy (Tauxe and others): gofish, its documentation, and Watson's F test
+    "pmagpy_gofish": """
+        20.5/41.3 19/35.4 345/37 12.3/37.2 350.7/40.4 20.6/36.7 9.9/41.5 8.2/44.4 21.4/34.9 18.4/40.7
+    """,
+    "pmagpy_doc4": """
+        140/21 127/23 142/19 136/22
+    """,
+    "pmagpy_watson_1": """
+        337.4/59.6 8/27.5 349.1/49.6 357.3/10.7 349.3/64.2 5/44.8 22.3/38.5 355.1/28 8.3/47.8 325.5/30.4
+    """,
+    "pmagpy_watson_2": """
+        356.8/42.1 40.8/46 27.4/23.9 1.1/50.3 47.9/23.4 60.7/36.7 13.9/54.3 41.6/58.8 12.7/34.8 2.6/55.3
+    """,
+}
 
-def published(shared, name):
-    declination, inclination = np.loadtxt(shared / "data/sphere" / f"{name}.txt").T
+
+def published(name):
+    declination, inclination = np.array([pair.split("/") for pair in PUBLISHED[name].split()], float).T
     return fisher.fisher_statistics(vectors_from_angles(90 - inclination, declination), 0.05, 0.1)
 
 
@@ -21,26 +48,26 @@ def summary(found):
     return found.kappa, found.alpha_deg, found.mean.axis_deg, 90 - found.mean.tilt_deg
 
 
-def test_pmagpy_examples_are_reproduced_to_every_digit(shared):
-    gofish, doc4 = published(shared, "pmagpy_gofish"), published(shared, "pmagpy_doc4")
+def test_pmagpy_examples_are_reproduced_to_every_digit():
+    gofish, doc4 = published("pmagpy_gofish"), published("pmagpy_doc4")
     assert (gofish.resultant, doc4.resultant) == pytest.approx((9.8484332309, 3.9812138972))
     assert summary(gofish) == pytest.approx((59.3797707178, 6.3204467301, 10.7835529849, 39.6025829935))
     assert summary(doc4) == pytest.approx((159.6925147364, 7.2928914113, 136.3083897427, 21.3477840269))
 
 
-def test_fisher_lewis_and_embletons_set_b2_is_reproduced(shared):
-    kappa, *angles = summary(published(shared, "fle_B2"))
+def test_fisher_lewis_and_embletons_set_b2_is_reproduced():
+    kappa, *angles = summary(published("fle_B2"))
     assert round(kappa) == 109
     assert angles == pytest.approx([2.7, 144.2, 57.2], abs=0.05)
 
 
-def test_fishers_lava_flow_has_its_published_mean(shared):
-    mean = vector_from_direction(published(shared, "fisher1953_lava").mean)
+def test_fishers_lava_flow_has_its_published_mean():
+    mean = vector_from_direction(published("fisher1953_lava").mean)
     assert mean * [1, -1, -1] == pytest.approx([0.2984, -0.1346, -0.9449], abs=1e-4)
 
 
-def test_watsons_test_of_a_common_mean_is_reproduced(shared):
-    statistic, p_value = fisher.common_mean_test(*(published(shared, f"pmagpy_watson_{n}") for n in (1, 2)))
+def test_watsons_test_of_a_common_mean_is_reproduced():
+    statistic, p_value = fisher.common_mean_test(*(published(f"pmagpy_watson_{n}") for n in (1, 2)))
     assert statistic == pytest.approx(5.23, abs=0.005)
     assert p_value == pytest.approx((1 + 5.23 / 18) ** -18, rel=0.01)  # the tail of F(2, 36)
 

@@ -1,5 +1,6 @@
 """EMAN2's particle lists (.lst)."""
 
+import ast
 import json
 import sys
 from typing import List, Tuple
@@ -7,10 +8,11 @@ from typing import List, Tuple
 import numpy as np
 
 from tiltvalidation.core.errors import InputError
+from tiltvalidation.core.geometry import rotations_from_euler
 from tiltvalidation.core.particles import Images, Particles
 from tiltvalidation.io.files import open_text
 from tiltvalidation.io.output import AnyPath
-from tiltvalidation.io.particle_columns import no_orientations
+from tiltvalidation.io.particle_columns import MAX_ANGLE_DEG, no_orientations
 
 _POSE = "xform.projection"
 
@@ -49,6 +51,8 @@ def _split_record(line: str, place: str) -> Tuple[int, str, str]:
 def _read_matrix(comment: str, place: str) -> List[float]:
     """Three rows of rotation and shift. EMAN2 writes them as JSON inside a JSON string."""
     try:
+        if comment.startswith(("{'", "{u'")):
+            return _matrix_of_angles(comment, place)
         fields = json.loads(comment) if comment.startswith('{"') else {}
         if _POSE not in fields:
             finding = "holds 2D alignments only" if "xform.align2d" in fields else "holds no alignment"
@@ -57,11 +61,27 @@ def _read_matrix(comment: str, place: str) -> List[float]:
         values = [float(value) for value in (matrix.strip("[] ").split(",") if isinstance(matrix, str) else matrix)]
     except InputError:
         raise
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError, SyntaxError):
         values = []
     if len(values) != 12:
         raise InputError(f"{place}: {_POSE} is damaged or cut short. Copy the list again, or remove the line.")
     return values
+
+
+def _matrix_of_angles(comment: str, place: str) -> List[float]:
+    """Older lists give a pose as a Python dictionary of EMAN's angles. It is parsed, and never run."""
+    if "};" in comment.rstrip(";"):
+        raise InputError(f"{place}: the particle has a pose on each of several maps. Give the list of one class.")
+    fields = dict(ast.literal_eval(comment.rstrip(";")))
+    if "alt" not in fields:
+        finding = "holds 2D alignments only" if "alpha" in fields else "holds no alignment"
+        raise no_orientations(f"{place}:", f"the particle {finding} (it has no az, alt and phi)")
+    az, alt, phi = (float(fields[name]) for name in ("az", "alt", "phi"))
+    if not np.abs([az, alt, phi]).max() < MAX_ANGLE_DEG:
+        raise ValueError
+    rotation = rotations_from_euler(np.array([[az - 90, alt, phi + 90]]))[0]
+    rotation[0] *= -1 if fields.get("mirror") else 1
+    return np.pad(rotation, ((0, 0), (0, 1))).ravel().tolist()
 
 
 def _as_rotations(matrices: np.ndarray, numbers: List[int], source: str) -> np.ndarray:

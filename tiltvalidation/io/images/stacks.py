@@ -112,6 +112,8 @@ def _check_distinct(names: List[str], layouts: Sequence[ImageLayout], source: st
 
 def _check_shape(layout: ImageLayout) -> None:
     _, height, width = layout.shape
+    if layout.is_compressed:
+        raise InputError(f"{layout.path} is compressed, so single images cannot be read from it: decompress it.")
     if height != width:
         raise InputError(f"{layout.path} holds images of {width} by {height} pixels: extract square ones.")
     if sorted(layout.axes) == [1, 2, 3] and layout.axes != (3, 2, 1):

@@ -1,9 +1,10 @@
 """Tables of numbers as people save them from a spreadsheet, a script or an editor."""
 
 import csv
+import itertools
 import re
 from collections import Counter
-from typing import List, NamedTuple, Optional, Sequence, Tuple
+from typing import Iterable, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 from charset_normalizer import from_bytes
@@ -11,10 +12,12 @@ from charset_normalizer import from_bytes
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.io.files import read_whole
 from tiltvalidation.io.output import AnyPath
+from tiltvalidation.io.text.cells import WIDEST_NUMBER_BYTES
 from tiltvalidation.io.text.table import Table, check_row
 
 MAX_LINE_CHARACTERS = 10_000
 _SAMPLE_LINES = 200
+_ROWS_AT_ONCE = 1 << 14
 _DELIMITERS = (";", "\t", ",", "|", None)  # None is any run of blanks
 _SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{DEGREE SIGN}": None, "\ufeff": None, "\0": "?"})
 
@@ -28,6 +31,7 @@ _HEADING_GAPS = (  # for a header that is not parted as its rows are, or has bla
     r"(?i)\s+(?![\s(\[]|angle\b)",
     r"(?i)(?!(?<=\btilt) axis\b)\s+(?![\s(\[]|angle\b)",
 )
+_ONE_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+")
 _SUMMARY = re.compile(r"(?i)(grand )?(mean|average|median|total|sum|std|stdev|sd):?")
 
 
@@ -35,9 +39,7 @@ class _Row(NamedTuple):
     number: int  # of its line
     text: str
     cells: List[str]
-
-    def is_comment(self) -> bool:
-        return bool(_COMMENT.match(self.text))
+    is_comment: bool
 
     def is_units(self) -> bool:
         return all(map(_UNIT_OR_RULE.fullmatch, self.cells))
@@ -49,62 +51,87 @@ class _Row(NamedTuple):
         return sum(bool(_NUMBER.fullmatch(cell)) for cell in self.cells)
 
 
+class _Dialect(NamedTuple):
+    delimiter: Optional[str]
+    has_comments: bool  # false if every row starts with #, which then belongs to a name or a number such as #12
+
+    def split(self, number: int, text: str) -> _Row:
+        is_comment = self.has_comments and bool(_COMMENT.match(text))
+        line = text[1:] if is_comment and text[1:2] != self.delimiter else text  # a lone # heads a column of numbers
+        if '"' in line:
+            line = line if self.delimiter else " ".join(line.split())
+            cells = next(csv.reader([line], delimiter=self.delimiter or " ", skipinitialspace=True))
+        else:
+            cells = line.split(self.delimiter)
+        return _Row(number, text, [cell.strip() for cell in cells], is_comment)
+
+
 def read_text_table(path: AnyPath) -> Table:
     """A table with at least two columns of numbers, under any title, in UTF-8, UTF-16 or Windows' encoding.
 
     A column without a heading is labelled `column N`, counted from 1. Without a header, the table's name is the
     line above its rows.
     """
-    lines = _read_lines(path)
-    delimiter = _find_delimiter(lines[-_SAMPLE_LINES:])
-    rows = [row for row in (_split(*line, delimiter) for line in lines) if any(row.cells)]
-    first, width = _find_first_row(rows, str(path))
-    header = _find_header(rows[:first], width)
+    source, lines = str(path), _read_lines(path)
+    dialect = _find_dialect(list(itertools.islice(filter(str.strip, reversed(lines)), _SAMPLE_LINES)))
+    rest = (row for row in itertools.starmap(dialect.split, enumerate(lines, 1)) if any(row.cells))
+    top = list(itertools.islice(rest, _SAMPLE_LINES))
+    first, width = _find_first_row(top, source)
+    header = _find_header(top[:first], width)
+    if header is None or "," not in header.text:
+        _check_commas(source, top[first:])
     if header is None:
-        start = _rewind(rows, first)
-        return _as_table(str(path), rows[start - 1].text if start else "", [""] * width, rows[start:])
+        start = _rewind(top, first)
+        rows = _select_rows(source, itertools.chain(top[start:], rest), top[first], width)
+        return _as_table(source, top[start - 1].text if start else "", [""] * width, rows)
     headings = header.cells[:width]  # rows may not be wider, or a decimal comma could pass for a delimiter
     for heading in filter(None, headings):
         if headings.count(heading) > 1:
             raise InputError(f"{path}, line {header.number}: the heading {heading!r} is repeated. Rename one of them.")
-    return _as_table(
-        str(path), "", headings, [row for row in rows if row.number > header.number and row.text != header.text]
-    )
+    below = (row for row in itertools.chain(top, rest) if row.number > header.number and row.text != header.text)
+    return _as_table(source, "", headings, _select_rows(source, below, top[first], len(headings)))
 
 
-def _read_lines(path: AnyPath) -> List[Tuple[int, str]]:
-    """The lines that are not blank, with their numbers."""
-    readings = from_bytes(read_whole(path), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0)
-    text = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
-    lines = re.split(r"\r\n?|\n", str(text or "").translate(_SIGNS))
+def _read_lines(path: AnyPath) -> List[str]:
+    text = _decode(read_whole(path))
+    lines = [line.strip(" ") for line in re.split(r"\r\n?|\n", text or "")]
     if text is None or max(map(len, lines)) > MAX_LINE_CHARACTERS:
         raise InputError(f"{path} is not text in lines of at most {MAX_LINE_CHARACTERS} characters: save it as CSV.")
-    return [(number, line.strip(" ")) for number, line in enumerate(lines, 1) if line.strip()]
+    return lines
 
 
-def _find_delimiter(lines: Sequence[Tuple[int, str]]) -> Optional[str]:
+def _decode(raw: bytes) -> Optional[str]:
+    readings = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0)
+    reading = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
+    return None if reading is None else str(reading).translate(_SIGNS)
+
+
+def _find_dialect(lines: Sequence[str]) -> _Dialect:
     """The first delimiter that parts the numbers on over half as many lines as the best one does."""
 
-    def count_rows(delimiter: Optional[str]) -> int:
-        rows = (_split(*line, delimiter) for line in lines)
+    def count_rows(dialect: _Dialect) -> int:
+        rows = (dialect.split(0, line) for line in lines)
         return sum(_is_data(row) and not any(map(_NUMBERS.fullmatch, row.cells)) for row in rows)
 
-    counts = {delimiter: count_rows(delimiter) for delimiter in _DELIMITERS}
-    return next((delimiter for delimiter, count in counts.items() if 2 * count > max(counts.values())), None)
+    for has_comments in (True, False):
+        counts = {dialect: count_rows(dialect) for dialect in (_Dialect(mark, has_comments) for mark in _DELIMITERS)}
+        for dialect, count in counts.items():
+            if 2 * count > max(counts.values()):
+                return dialect
+    return _Dialect(None, True)
 
 
-def _split(number: int, text: str, delimiter: Optional[str]) -> _Row:
-    line = text[1:] if _COMMENT.match(text) and text[1:2] != delimiter else text  # a lone # heads a column of numbers
-    if '"' in line:
-        line = line if delimiter else " ".join(line.split())
-        cells = next(csv.reader([line], delimiter=delimiter or " ", skipinitialspace=True))
-    else:
-        cells = line.split(delimiter)
-    return _Row(number, text, [cell.strip() for cell in cells])
+def _check_commas(source: str, rows: List[_Row]) -> None:
+    """Two columns of whole numbers look just like one column with decimal commas. Only a header tells them apart."""
+    if all(_ONE_DECIMAL_COMMA.fullmatch(row.text) for row in rows if _is_data(row)):
+        raise InputError(
+            f"{source}, line {rows[0].number}: {rows[0].text!r} may be one number with a decimal comma, or two "
+            "numbers. If they are two, add the header tilt,axis; if one, add the column that is missing."
+        )
 
 
 def _is_data(row: _Row) -> bool:
-    return not row.is_comment() and row.count_numbers() >= 2
+    return not row.is_comment and row.count_numbers() >= 2
 
 
 def _find_first_row(rows: List[_Row], source: str) -> Tuple[int, int]:
@@ -125,7 +152,7 @@ def _rewind(rows: List[_Row], first: int) -> int:
 
 def _find_header(above: List[_Row], width: int) -> Optional[_Row]:
     """The nearest line above the rows with headings for their columns and no number; failing that, such a comment."""
-    for row in sorted(above, key=lambda row: (row.is_comment(), -row.number)):
+    for row in sorted(above, key=lambda row: (row.is_comment, -row.number)):
         if row.count_numbers() or row.is_units():
             continue
         if sum(map(bool, row.cells)) >= 2 and not any(row.cells[width:]):
@@ -137,18 +164,46 @@ def _find_header(above: List[_Row], width: int) -> Optional[_Row]:
     return None
 
 
-def _as_table(source: str, name: str, headings: List[str], rows: List[_Row]) -> Table:
-    rows, width = [row for row in rows if not (row.is_comment() or row.is_units())], len(headings)
+def _select_rows(source: str, rows: Iterable[_Row], model: _Row, width: int) -> Iterator[_Row]:
+    """The rows of data, each checked for its number of values. `model` is one that is known to be such a row."""
     for row in rows:
+        if row.is_comment and _may_start_with_a_name(row, model):
+            raise InputError(
+                f"{source}, line {row.number}: {row.text[:40]!r} may be a comment, or a row whose name starts with #. "
+                "To keep the row, put the name in double quotes; to leave it out, put a blank after the #."
+            )
+        if row.is_comment or row.is_units():
+            continue
         if len(row.cells) < width or any(row.cells[width:]):
             check_row(f"{source}, line {row.number}", len(row.cells), width, has_newline=True)
         if _SUMMARY.fullmatch(row.cells[0]):
             raise InputError(f"{source}, line {row.number}: the row {row.cells[0]!r} is not a pair. Remove it.")
+        yield row
+
+
+def _may_start_with_a_name(comment: _Row, model: _Row) -> bool:
+    """Whether a comment would be a whole row if its # were the first character of a name."""
+    if comment.text[1:2] == " " or len(comment.cells) != len(model.cells) or comment.count_numbers() < 2:
+        return False
+    return not (_NUMBER.fullmatch(comment.cells[0]) and _NUMBER.fullmatch(model.cells[0]))
+
+
+def _as_table(source: str, name: str, headings: List[str], rows: Iterator[_Row]) -> Table:
     labels = tuple(heading or f"column {number}" for number, heading in enumerate(headings, 1))
-    cells = dict(zip(labels, map(_as_cells, zip(*(row.cells for row in rows)))))
-    return Table(source, name, labels, cells, np.array([row.number for row in rows]))
+    pieces, lines = [], []
+    while batch := list(itertools.islice(rows, _ROWS_AT_ONCE)):
+        pieces.append([_as_cells(column) for column in zip(*(row.cells for row in batch))])
+        lines.append(np.array([row.number for row in batch]))
+    if not lines:
+        raise InputError(f"{source} holds no rows of numbers: give a table with a row for each pair.")
+    return Table(source, name, labels, dict(zip(labels, map(np.concatenate, zip(*pieces)))), np.concatenate(lines))
 
 
 def _as_cells(column: Sequence[str]) -> np.ndarray:
+    """In the form of `compact_cells`, without first making every row as wide as the longest."""
     text = "\n".join(column)
-    return np.array((_DECIMAL_COMMA.sub(r"\1.", text) if "," in text else text).encode().split(b"\n"))
+    cells = (_DECIMAL_COMMA.sub(r"\1.", text) if "," in text else text).encode().split(b"\n")
+    if max(map(len, cells)) <= WIDEST_NUMBER_BYTES:
+        return np.array(cells)
+    distinct = {cell: cell for cell in cells}
+    return np.array([distinct[cell] for cell in cells], object)
