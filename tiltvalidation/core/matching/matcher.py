@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import List, Tuple
+from typing import Dict, List, Tuple
 
 import numpy as np
 
@@ -14,7 +14,10 @@ from tiltvalidation.core.matching.spectra import Grid, Spectra, unit_power
 
 BATCH = 32  # images that are aligned together; with fewer, threads queue for the interpreter
 
+_LARGE_BLOCK_BYTES = 30_000_000
 _CANDIDATES = 12
+_HOPELESS = 7.0  # a deficit in log-likelihood: odds of a thousand to one
+_GRID_LOSS = 0.15  # of its score, that a peak loses by lying between the points of the global search
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,8 @@ class Matcher:
     """A global search, then refinement of ever fewer candidates at ever finer resolution. Threads can share it."""
 
     def __init__(self, projector: Projector, calibration: Calibration) -> None:
+        # glibc returns freed memory to the system, at a fifth of the search's time, until one large block is freed.
+        np.empty(_LARGE_BLOCK_BYTES, np.uint8)
         self._projector, self.calibration, self.grid = projector, calibration, calibration.grid
         gain = calibration.transfer * np.sqrt(calibration.ctf_power / calibration.noise)
         step = np.radians(calibration.sampling_deg)
@@ -55,18 +60,36 @@ class Matcher:
 
     def align(self, spectra: Spectra) -> Poses:
         """The best pose of each image, from its spectrum on this grid or a larger one."""
+        return self.align_in_stages(spectra)[self.grid.n_shells]
+
+    def align_in_stages(self, spectra: Spectra) -> Dict[int, Poses]:
+        """The best poses as the resolution rises, by the number of shells that they rest on."""
         spectra, priors = whiten(spectra, self.calibration, self.grid), self.calibration.priors
         poses = self._search.candidates(spectra, priors, _CANDIDATES)
+        stages: Dict[int, Poses] = {}
         for count, n_shells in self._schedule():
+            poses = poses.best(count)
+            hopeful = _is_hopeful(poses.scores, _GRID_LOSS * (not stages))
+            poses = dataclasses.replace(poses, scores=np.where(hopeful, poses.scores, -np.inf))
+            # A pose without a rival goes on to finer shells after one step, since it will be refined again there.
+            if n_shells in stages and n_shells < self.grid.n_shells:
+                hopeful &= hopeful[:, 1:].any(axis=1, keepdims=True)
             frequencies = self.grid.up_to(n_shells)
-            poses = refine_step(self._projector, frequencies, spectra, poses.best(count), priors, self._reach)
-        return poses
+            poses = refine_step(self._projector, frequencies, spectra, poses, hopeful, priors, self._reach)
+            stages[n_shells] = poses.best(1)
+        return stages
 
     def _schedule(self) -> List[Tuple[int, int]]:
-        """The candidates and the shells of each step."""
+        """The most candidates, and the shells, of each step."""
         first, last = self.calibration.search_shells, self.grid.n_shells
         middle = round((first * last) ** 0.5)
         return [(_CANDIDATES, first), (6, middle), (3, middle), (2, last), (1, last), (1, last)]
+
+
+def _is_hopeful(scores: np.ndarray, loss: float) -> np.ndarray:
+    """Which candidates, sorted best first, may yet win if a score can fall short by the share `loss`."""
+    best = scores[:, :1]
+    return scores >= best - loss * np.abs(best) - _HOPELESS
 
 
 def in_batches(rows: np.ndarray) -> List[np.ndarray]:

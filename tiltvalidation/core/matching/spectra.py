@@ -1,7 +1,7 @@
 """Images as Fourier samples on a half plane, and their CTF."""
 
 from dataclasses import dataclass
-from typing import Callable, Optional, Sequence
+from typing import Callable, Optional, Sequence, Union
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class Spectra:
     def __len__(self) -> int:
         return len(self.values)
 
-    def part(self, rows: slice = slice(None), n_points: Optional[int] = None) -> "Spectra":
+    def part(self, rows: Union[slice, np.ndarray] = slice(None), n_points: Optional[int] = None) -> "Spectra":
         """Some of the images, at the first points of their grid."""
         return Spectra(self.values[rows, :, :n_points], self.gain[rows, :n_points])
 

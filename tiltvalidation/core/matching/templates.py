@@ -17,7 +17,7 @@ SECTORS = 4  # the in-plane angles divide evenly into these
 
 _RADII_PER_RING = 3  # circles on which slices are sampled, in each step of 1 / diameter
 _COMPONENTS_PER_RING = 0.8
-_BLOCK = 400_000  # products computed at once
+_BLOCK = 200_000  # products computed at once
 
 
 class Templates:
@@ -31,7 +31,9 @@ class Templates:
         multiplicity = np.where(orders == 0, 1, 2).astype(np.float32)  # order m also stands for -m
         self.views = _asymmetric_unit(step, projector.reference.search_symmetry)
         self.turns = rotations_from_euler(np.outer(np.degrees(angles), [0, 0, 1]))
-        self._synthesis = (_waves(-orders, angles) * multiplicity[:, None, None]).swapaxes(0, 1).reshape(n_turns, -1)
+        # Half a turn only changes the sign of the odd harmonics, so each kind is summed for the first half alone.
+        waves = _waves(-orders, angles[: n_turns // 2]) * multiplicity[:, None, None]
+        self._synthesis = np.stack([kind.swapaxes(0, 1).reshape(n_turns // 2, -1) for kind in np.split(waves, 2)])
 
         self._frequencies = x, y = grid.up_to(n_shells)
         diameter = projector.reference.diameter_angstrom
@@ -62,7 +64,11 @@ class Templates:
         for rows in blocks(len(spectra), n_turns * n_shifts * n_views, _BLOCK):
             by_order = (images[rows] @ self._coefficients).reshape(-1, n_turns, n_shifts, n_views)
             by_order[:, 0] += shift_scores[rows, :, None].astype(np.float32)
-            yield rows, (self._synthesis @ by_order.reshape(len(by_order), n_turns, -1)).reshape(by_order.shape)
+            halves = by_order.reshape(len(by_order), 2, n_turns // 2, -1)
+            even, odd = (self._synthesis @ halves).swapaxes(0, 1)
+            np.add(even, odd, out=halves[:, 0])
+            np.subtract(even, odd, out=halves[:, 1])
+            yield rows, by_order
 
     def _image_matrices(self, spectra: Spectra, shifts: np.ndarray) -> np.ndarray:
         """The shifted images' coefficients, laid out so that a real product with the views' is the complex one."""
