@@ -1,52 +1,83 @@
-"""Every kind of result: how it is stored, and how it is opened again."""
+"""Every kind of result: how it is stored, and how it is opened again. `report/kinds.py` says how each is shown."""
 
-import importlib
 from pathlib import Path
-from typing import Any, Mapping, NamedTuple, Optional
+from typing import TYPE_CHECKING, Any, Callable, Mapping, NamedTuple, Optional, Protocol, Type
 
+from tiltvalidation.core.on_demand import OnDemand
+from tiltvalidation.core.results import Result
 from tiltvalidation.io.output import AnyPath
 from tiltvalidation.io.result_file import read_result, write_result
 
+if TYPE_CHECKING:
+    import tiltvalidation.core.jumpers.result
+    import tiltvalidation.core.matching.result
+    import tiltvalidation.core.runs.result
+    import tiltvalidation.core.sphere.result
+    import tiltvalidation.core.tilt.result  # noqa: F401
+    from tiltvalidation.analysis import outputs
+    from tiltvalidation.core import jumpers, matching, runs, sphere, tilt
+else:
+    outputs = OnDemand("tiltvalidation.analysis.outputs")
+    jumpers, matching, runs, sphere, tilt = (
+        OnDemand(f"tiltvalidation.core.{subject}") for subject in ("jumpers", "matching", "runs", "sphere", "tilt")
+    )
 
-class _Kind(NamedTuple):
-    """Modules are given by name, so that a command imports only what its own result needs."""
 
-    subject: str  # the folder under core/ whose result.py holds the record
-    record: str
-    writer: Optional[str]  # the module under analysis/ whose write_files(result, folder) adds tables and maps
+class _Writer(Protocol):
+    """A module of `analysis/outputs/`, which writes a result's tables and maps."""
+
+    def write_files(self, result: Any, folder: Path) -> None: ...
 
 
-_KINDS = {
-    "tilt": _Kind("tilt", "TiltResult", "outputs.tilt"),
-    "comparison": _Kind("tilt", "Comparison", None),
-    "plan": _Kind("tilt", "Plan", None),
-    "directions": _Kind("sphere", "DirectionStatistics", "outputs.directions"),
-    "alignment": _Kind("matching", "Alignment", "outputs.alignment"),
-    "map": _Kind("matching", "MapValidation", "outputs.map"),
-    "refinement": _Kind("matching", "RefinementProgress", None),
-    "jumpers": _Kind("jumpers", "JumperResult", "outputs.jumpers"),
+class _Stored(NamedTuple):
+    """Each part is behind a function, so that a command imports only what its own result needs."""
+
+    record: Callable[[], Type[Result]]
+    writer: Optional[Callable[[], _Writer]] = None
+
+
+_STORED = {
+    "tilt": _Stored(lambda: tilt.result.TiltResult, lambda: outputs.tilt),
+    "comparison": _Stored(lambda: tilt.result.Comparison, lambda: outputs.comparison),
+    "plan": _Stored(lambda: tilt.result.Plan),
+    "directions": _Stored(lambda: sphere.result.DirectionStatistics, lambda: outputs.directions),
+    "alignment": _Stored(lambda: matching.result.Alignment, lambda: outputs.alignment),
+    "map": _Stored(lambda: matching.result.MapValidation, lambda: outputs.map),
+    "refinement": _Stored(lambda: matching.result.RefinementProgress),
+    "jumpers": _Stored(lambda: jumpers.result.JumperResult, lambda: outputs.jumpers),
+    "runs": _Stored(lambda: runs.result.RunComparison, lambda: outputs.runs),
 }
 
 
-def kind_of(result: Any) -> str:
+def kind_of(result: Result) -> str:
     """The name under which this result is stored, as `kind` in `result.json`."""
-    return {kind.record: name for name, kind in _KINDS.items()}[type(result).__name__]
+    return result.KIND
 
 
 def load_result(path: AnyPath) -> Any:
-    """Open a stored result of any kind, given its folder or its `result.json`."""
-    return read_result(path, _record_class)
+    """Open a stored result of any kind.
+
+    Parameters
+    ----------
+    path : str or path
+        The output folder of an analysis, or the `result.json` in it.
+
+    Returns
+    -------
+    Result
+        An instance of the class that the file's `kind` names, such as `TiltResult` or `JumperResult`.
+
+    Raises
+    ------
+    InputError
+        If a file is missing or damaged, or was written in a newer format.
+    """
+    return read_result(path, lambda kind: _STORED[kind].record())
 
 
-def write_result_files(result: Any, folder: Path, extra: Mapping[str, Any], data_files: bool = True) -> None:
+def write_result_files(result: Result, folder: Path, extra: Mapping[str, Any], data_files: bool = True) -> None:
     """Write `result.json` into an empty folder and, with `data_files`, the result's tables and maps."""
-    name = kind_of(result)
-    writer = _KINDS[name].writer
+    writer = _STORED[result.KIND].writer
     if writer and data_files:
-        importlib.import_module(f"tiltvalidation.analysis.{writer}").write_files(result, folder)
-    write_result(folder, name, result, extra)
-
-
-def _record_class(name: str) -> type:
-    kind = _KINDS[name]
-    return getattr(importlib.import_module(f"tiltvalidation.core.{kind.subject}.result"), kind.record)
+        writer().write_files(result, folder)
+    write_result(folder, result.KIND, result, {"analysed_on": result.analysed_on, **extra})

@@ -6,10 +6,10 @@ Each command calls the package's public names, which load on first use, and so i
 import argparse
 
 from tiltvalidation import __version__
-from tiltvalidation.cli import jumpers, results, simulate, tilt
+from tiltvalidation.cli import jumpers, relion, results, simulate, tilt
 
 _EXIT_STATUS = (
-    "Exit status: 0 when the analysis ran, whatever it found; 2 for bad input; "
+    "Exit status: 0 when the analysis ran, whatever it found; 2 for bad input; 3 for any other failure; "
     "with --check, 1 unless the map is validated or the classification converged."
 )
 
@@ -29,6 +29,7 @@ def build_parser() -> argparse.ArgumentParser:
         jumpers.define_jumpers,
         tilt.define_align,
         results.define_compare,
+        relion.define_relion,
         tilt.define_follow,
         tilt.define_directions,
         tilt.define_plan,

@@ -20,9 +20,9 @@ from tiltvalidation.io.output import REPORT_FILE, RESULT_FILE
 
 
 def define_compare(group: Any) -> None:
-    summary = "Rank tilt-pair results, and say which differences are real."
+    summary = "Rank tilt-pair results, match the states of repeated classifications, or list many jobs."
     parser = add_command(group, "compare", compare, summary)
-    parser.add_argument("results", metavar="DIR", nargs="+", help="Two or more output folders of the tilt command.")
+    parser.add_argument("results", metavar="DIR", nargs="+", help="Two or more output folders of tilt or jumpers.")
     parser.add_argument("--label", action="append", help="A name for each result, in order. By default, its folder's.")
     add_output(parser)
     add_flags(parser, "comparison", CompareOptions)

@@ -1,12 +1,17 @@
 """Declares an option once, for the Python API, the shell and Scipion's forms."""
 
 import dataclasses
+import inspect
 import math
-from typing import Any, Optional, Sequence
+import textwrap
+from typing import Any, Optional, Sequence, TypeVar, get_args
 
 from tiltvalidation.core.errors import InputError
 
 REQUIRED: Any = dataclasses.MISSING
+OptionsClass = TypeVar("OptionsClass", bound=type)
+_HELP_WIDTH = 100
+_PARAMETERS = "Parameters\n----------"
 
 
 def option(default: Any, label: str, help: str, *, choices: Sequence[str] = (), flag: Optional[str] = None) -> Any:
@@ -18,6 +23,26 @@ def option(default: Any, label: str, help: str, *, choices: Sequence[str] = (), 
     return dataclasses.field(
         default=default, metadata={"label": label, "help": help, "choices": tuple(choices), "flag": flag}
     )
+
+
+def document_options(cls: OptionsClass) -> OptionsClass:
+    """Add a numpy-style list of parameters to an options class's docstring, from the help that its fields carry."""
+    if _PARAMETERS not in (cls.__doc__ or ""):
+        entries = "\n".join(map(_describe_field, dataclasses.fields(cls)))
+        raises = "Raises\n------\nInputError\n    If a value is out of range, or contradicts another."
+        cls.__doc__ = f"{inspect.cleandoc(cls.__doc__ or '')}\n\n{_PARAMETERS}\n{entries}\n\n{raises}\n"
+    return cls
+
+
+def _describe_field(field: "dataclasses.Field[Any]") -> str:
+    choices, value_type = field.metadata["choices"], (*get_args(field.type), field.type)[0]
+    kind = f"{{{', '.join(map(repr, choices))}}}" if choices else getattr(value_type, "__name__", str(value_type))
+    if field.default is None:
+        kind += ", optional"
+    elif field.default is not REQUIRED:
+        kind += f", default {field.default:.4g}" if isinstance(field.default, float) else f", default {field.default!r}"
+    text = textwrap.fill(f"{field.metadata['label']}. {field.metadata['help']}", _HELP_WIDTH)
+    return f"{field.name} : {kind}\n{textwrap.indent(text, '    ')}"
 
 
 def check_range(options: Any, name: str, low: float = -math.inf, high: float = math.inf) -> None:

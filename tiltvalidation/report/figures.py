@@ -1,11 +1,11 @@
 """The figures of a result of any kind, by name. Nothing here uses pyplot."""
 
-import importlib
 import io
-from typing import TYPE_CHECKING, Any, Dict
+from typing import TYPE_CHECKING, Dict, List, Tuple
 
-from tiltvalidation.analysis.results import kind_of
 from tiltvalidation.core.errors import InputError
+from tiltvalidation.core.results import Result
+from tiltvalidation.report.kinds import plots_for
 from tiltvalidation.report.records import Plot
 
 if TYPE_CHECKING:
@@ -15,14 +15,49 @@ _UNDATED = {"png": {}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
 FIGURE_FORMATS = tuple(_UNDATED)
 
 
-def figures_of(result: Any) -> Dict[str, Plot]:
-    """The figures that this result has the data for, in reading order. None is drawn yet."""
-    plots = importlib.import_module(f"tiltvalidation.report.plots.{kind_of(result)}").plots(result)
-    return {plot.name: plot for plot in plots}
+def figures_of(result: Result) -> Dict[str, Plot]:
+    """List the figures that a result has the data for, without drawing them.
+
+    Parameters
+    ----------
+    result : Result
+        The result of any analysis.
+
+    Returns
+    -------
+    dict of Plot
+        By name, in reading order. Each has a `title` and a `caption`.
+    """
+    return {plot.name: plot for plot in plots_for(result).plots(result)}
 
 
-def draw_figure(result: Any, name: str) -> "Figure":
-    """One figure of a result, as a new matplotlib `Figure`."""
+def split_for_summary(result: Result) -> Tuple[List[Plot], List[Plot]]:
+    """The figures of the report's first page, and the rest. If none is marked for it, the first one stands there."""
+    plots = list(figures_of(result).values())
+    first = [plot for plot in plots if plot.summary] or plots[:1]
+    return first, [plot for plot in plots if plot not in first]
+
+
+def draw_figure(result: Result, name: str) -> "Figure":
+    """Draw one figure of a result.
+
+    Parameters
+    ----------
+    result : Result
+        The result of any analysis.
+    name : str
+        One of the names that `figures_of` gives.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A new figure, which pyplot does not manage.
+
+    Raises
+    ------
+    InputError
+        If the result has no figure of that name.
+    """
     plots = figures_of(result)
     if name not in plots:
         raise InputError(f"This result has no figure named {name!r}: it has {', '.join(plots) or 'none'}.")

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, Dict, List
 
 from tiltvalidation import __version__
+from tiltvalidation.core.results import Result
 from tiltvalidation.report import wording
-from tiltvalidation.report.figures import figure_bytes, figures_of, new_figure
+from tiltvalidation.report.figures import figure_bytes, new_figure, split_for_summary
 from tiltvalidation.report.phrases import yes_no
 from tiltvalidation.report.records import Plot, Table
 from tiltvalidation.report.references import REFERENCES
@@ -17,8 +18,8 @@ _ASSETS = Path(__file__).with_name("assets")
 _RASTER_DPI = 150  # of the parts of a figure that are too dense to be vectors
 
 
-def render_html(result: Any) -> str:
-    """The report: verdict, next steps, figures, numbers and methods."""
+def render_html(result: Result) -> str:
+    """The report: a summary that prints on one page, and the other figures, numbers and methods folded under it."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -28,11 +29,15 @@ def render_html(result: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    summary_figures, figures = ([(plot, _svg_in_base64(plot)) for plot in part] for part in split_for_summary(result))
     return environment.get_template("report.html").render(
         title=wording.title(result),
+        job=wording.job_name(result),
+        day=wording.day(result),
         told=wording.explain(result),
         key_numbers=wording.key_numbers(result),
-        figures=[(plot, _svg_in_base64(plot)) for plot in figures_of(result).values()],
+        summary_figures=summary_figures,
+        figures=figures,
         tables=wording.tables(result),
         methods=wording.methods(result),
         references=[REFERENCES[key] for key in wording.references(result)],
@@ -47,7 +52,7 @@ def _svg_in_base64(plot: Plot) -> str:
         return base64.b64encode(figure_bytes(new_figure(plot), "svg", _RASTER_DPI)).decode("ascii")
 
 
-def _settings(result: Any) -> List[Table]:
+def _settings(result: Result) -> List[Table]:
     tables = [
         Table("Inputs", (), list(result.inputs.items())),
         Table("Options", (), list(_option_rows(result).items())),
@@ -55,7 +60,7 @@ def _settings(result: Any) -> List[Table]:
     return [table for table in tables if table.rows]
 
 
-def _option_rows(result: Any) -> Dict[str, str]:
+def _option_rows(result: Result) -> Dict[str, str]:
     """Where the alignment has an option of the same name as the analysis, the analysis's is the one in force."""
     rows: Dict[str, str] = {}
     for options in filter(None, (result.options, getattr(result, "align_options", None))):

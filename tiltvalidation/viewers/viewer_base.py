@@ -1,6 +1,7 @@
 """What every viewer shares: the verdict first, then the report, the figures and the outputs."""
 
 import functools
+import re
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, List, Mapping, Optional, Sequence, Tuple, Union
 
@@ -62,19 +63,19 @@ class ResultViewer(ProtocolViewer):
             self._addAction(form, f"figure_{name}", plot.title, plot.caption, functools.partial(self._showFigure, name))
 
     def _defineOutputEntries(self, form: Form) -> None:
-        outputs = dict(_viewableOutputs(self.protocol))
+        outputs = list(_viewableOutputs(self.protocol))
         hasTable = self._particleTable() is not None
         if outputs or hasTable:
             form.addSection("Particles and maps")
         if hasTable:
             self._addAction(form, "table", self._tableTitle, "Click a heading to sort by it.", self._showTable)
-        for name, output in outputs.items():
-            label = name.replace("_", ", ") + (f" ({output.getSize():,})" if isinstance(output, EMSet) else "")
+        for name, label, output in outputs:
+            size = f" ({output.getSize():,})" if isinstance(output, EMSet) else ""
             show = functools.partial(self._showOutput, output)
-            self._addAction(form, f"show_{name}", label, "Opens this output in Scipion's own viewer.", show)
+            self._addAction(form, f"show_{name}", label + size, f"Opens {name} in Scipion's own viewer.", show)
             if isinstance(output, (Volume, SetOfVolumes)) and _hasChimera():
                 show = functools.partial(_inChimera, output)
-                self._addAction(form, f"chimera_{name}", f"{name} in ChimeraX", "Opens the maps in 3D.", show)
+                self._addAction(form, f"chimera_{name}", f"{label}, in ChimeraX", "Opens the maps in 3D.", show)
 
     def _defineMore(self, form: Form) -> None:
         """Add the sections that are particular to one viewer. `self.result` is loaded."""
@@ -166,13 +167,22 @@ class ResultViewer(ProtocolViewer):
         return [MDView(output if port else output.getFileName(), self.protocol, port)]
 
 
-def _viewableOutputs(protocol: Protocol) -> Iterator[Tuple[str, Any]]:
+def _viewableOutputs(protocol: Protocol) -> Iterator[Tuple[str, str, Any]]:
+    """Each set or map that a run has made, after its name and its label."""
     for name, output in protocol.iterOutputAttributes():
+        label = _readableName(name, output)
         if isinstance(output, ParticlesTiltPair):  # Scipion's viewer shows the wrong images for the table of pairs
-            yield f"{name}_untilted", output.getUntilted()
-            yield f"{name}_tilted", output.getTilted()
+            yield f"{name}_untilted", f"{label}, untilted", output.getUntilted()
+            yield f"{name}_tilted", f"{label}, tilted", output.getTilted()
         elif isinstance(output, Volume) or (isinstance(output, EMSet) and output.getSize()):
-            yield name, output
+            yield name, label, output
+
+
+def _readableName(name: str, output: Any) -> str:
+    """An output's own label or, if it has none, its name in words: "Largest map" for outputLargestVolume."""
+    words = re.findall(r"[A-Z][a-z]*|[1-9][0-9]*", name.replace("Volume", "Map"))
+    label = output.getObjLabel() or " ".join(words).lower() or name
+    return label[0].upper() + label[1:]
 
 
 def _hasChimera() -> bool:

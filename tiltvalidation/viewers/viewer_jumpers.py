@@ -75,7 +75,7 @@ class TiltValJumpersViewer(ResultViewer):
         return []
 
     def _describeGroups(self) -> str:
-        lines = [explain(self.result).headline, "", f"Groups: {format_groups(self.result.groups)}"]
+        lines = [explain(self.result).headline, "", f"States: {format_groups(self.result.groups)}"]
         if self.result.migration:
             lines.append(f"From migration alone: {format_groups(self.result.migration.groups)}")
         lines.append(f"Jumping particles: {np.count_nonzero(self.result.particles.jumping):,}")

@@ -26,9 +26,9 @@ from tiltvalidation.viewers.viewer_base import ResultViewer
 
 
 class TiltValTiltViewer(ResultViewer):
-    """Shows any tilt-pair result. Where its pairs are particles of the project, it can make a subset of them."""
+    """Shows a tilt-pair result or a comparison. Where its pairs are particles of the project, it can make a subset of them."""
 
-    _label = "tilt-pair viewer"
+    _label = "result viewer"
     _tableTitle = "Per-pair table"
     _targets = [
         ProtTiltValMaps,

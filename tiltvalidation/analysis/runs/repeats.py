@@ -1,0 +1,144 @@
+"""Sorts jumper results into sets of the same particles, reading each job's last particle file and maps again."""
+
+import itertools
+from pathlib import Path
+from typing import Dict, List, Optional, Sequence, Tuple
+
+import numpy as np
+
+from tiltvalidation.core.density import DensityMap, downsample
+from tiltvalidation.core.errors import InputError
+from tiltvalidation.core.jumpers.maps.frame import REGISTRATION_BOX_PX, build_frame
+from tiltvalidation.core.jumpers.maps.result import MapSource
+from tiltvalidation.core.jumpers.maps.window import SMALLEST_BOX_PX, choose_window
+from tiltvalidation.core.jumpers.result import JumperResult
+from tiltvalidation.core.runs.identity import Identity, shared_rows
+from tiltvalidation.core.runs.matching import Member
+from tiltvalidation.core.runs.repeats import describe_repeats
+from tiltvalidation.core.runs.result import Repeats
+from tiltvalidation.io.images.mrc import read_map
+from tiltvalidation.io.jobs.history import read_columns
+from tiltvalidation.io.jobs.listing import IterationFiles
+from tiltvalidation.io.particles import read_particles
+
+SAME_SPECIMEN = 0.7  # correlation of two maps: half of the power of each is in the other
+SAME_WIDTH = 0.02  # boxes whose widths in angstroms differ by more are not compared
+
+
+class _Run:
+    """A jumper result, with what its job's files still tell."""
+
+    def __init__(self, label: str, result: JumperResult) -> None:
+        self.label, self.result = label, result
+        self.identity = _read_identity(result)
+        self._maps: Optional[Dict[int, DensityMap]] = None
+
+    def maps(self) -> Dict[int, DensityMap]:
+        """For each state, a small copy of the map of its largest class, if that is still there."""
+        if self._maps is None:
+            result, self._maps = self.result, {}
+            sizes = np.bincount(result.particles.last_class, minlength=result.n_classes + 1)
+            for state, group in enumerate(result.groups if result.maps else [], 1):
+                path = result.job.class_maps.get(max(group, key=sizes.__getitem__))
+                if path and Path(path).is_file() and result.maps:
+                    self._maps[state] = downsample(
+                        read_map(path, result.maps.source.pixel_angstrom), REGISTRATION_BOX_PX
+                    )
+        return self._maps
+
+
+def find_repeats(results: Dict[str, JumperResult]) -> Tuple[List[Repeats], List[str], List[str]]:
+    """Each set of two or more runs on the same particles, then the labels of the unread runs and of the duplicates."""
+    duplicates = [
+        second for first, second in itertools.combinations(results, 2) if _same_run(results[first], results[second])
+    ]
+    runs = [_Run(label, result) for label, result in results.items() if result.groups and label not in duplicates]
+    families: List[List[_Run]] = []
+    for run in sorted(runs, key=lambda run: (run.identity is None, -len(run.result.groups), -run.result.n_particles)):
+        family = next((family for family in families if _related(family[0], run)), None)
+        if family:
+            family.append(run)
+        else:
+            families.append([run])
+    repeats = [_match(family[0], sorted(family, key=runs.index)) for family in families if len(family) > 1]
+    unread = [run.label for run in runs if run.identity is None and run.result.n_particles]
+    return repeats, unread, list(dict.fromkeys(duplicates))
+
+
+def _same_run(first: JumperResult, second: JumperResult) -> bool:
+    """One job analysed twice, perhaps at two iterations, or a copy of it. Its particles then made the same moves."""
+    if first.job.data_files + list(first.job.class_maps.values()) == second.job.data_files + list(
+        second.job.class_maps.values()
+    ):
+        return True
+    common = first.moved_fraction.keys() & second.moved_fraction.keys()
+    moves = [[result.moved_fraction[step] for step in common] for result in (first, second)]
+    return first.n_particles == second.n_particles and sum(map(bool, moves[0])) > 2 and moves[0] == moves[1]
+
+
+def _match(reference: _Run, family: List[_Run]) -> Repeats:
+    rows = [_rows(reference, run) for run in family]
+    return describe_repeats({run.label: run.result for run in family}, rows, _likeness(family), reference.label)
+
+
+def _rows(reference: _Run, run: _Run) -> Optional[np.ndarray]:
+    if reference.identity is None or run.identity is None:
+        return None
+    return np.arange(run.result.n_particles) if run is reference else shared_rows(reference.identity, run.identity)
+
+
+def _related(reference: _Run, run: _Run) -> bool:
+    """Where names or ids match but no defocus bears that out, or the particles are unknown, the maps decide."""
+    known = [each.identity for each in (reference, run) if each.identity is not None]
+    if len(known) == 2:
+        if _rows(reference, run) is None:
+            return False
+        if all(identity.defocus_angstrom is not None for identity in known):
+            return True
+    across = [value for (first, second), value in _likeness([reference, run]).items() if first[0] != second[0]]
+    return max(across) >= SAME_SPECIMEN if across else len(known) == 2
+
+
+def _read_identity(result: JumperResult) -> Optional[Identity]:
+    """None if the job had no particles, or if its file is gone or is no longer the one that was analysed."""
+    job, classes = result.job, result.particles.last_class
+    if not job.data_files or not all(Path(name).is_file() for name in job.data_files):
+        return None
+    try:
+        columns = read_columns(job.program, IterationFiles(job.last_iteration, [Path(name) for name in job.data_files]))
+    except InputError:
+        return None
+    if len(columns.classes) != len(classes) or ((columns.classes != classes) & (classes > 0)).any():
+        return None
+    if columns.ids is None and not columns.names.any():
+        return None
+    return Identity(columns.names, columns.ids, _read_defocus(job.data_files[0], len(classes)))
+
+
+def _read_defocus(path: str, count: int) -> Optional[np.ndarray]:
+    try:
+        ctf = read_particles(path, poses=False, images=True).ctf
+    except InputError:
+        return None
+    return ctf.defocus_u_angstrom if ctf is not None and len(ctf.defocus_u_angstrom) == count else None
+
+
+def _likeness(runs: Sequence[_Run]) -> Dict[Tuple[Member, Member], float]:
+    """The correlation of every two states' maps at low resolution, after bringing them into one register."""
+    maps = {(place, state): density for place, run in enumerate(runs) for state, density in run.maps().items()}
+    if not maps:
+        return {}
+    (place, _), first = next(iter(maps.items()))
+    members = [
+        member
+        for member, density in maps.items()
+        if density.box_px == first.box_px >= SMALLEST_BOX_PX
+        and abs(density.pixel_angstrom / first.pixel_angstrom - 1) <= SAME_WIDTH
+    ]
+    evidence = runs[place].result.maps
+    if evidence is None or len({run for run, _ in members}) < 2:
+        return {}
+    source = MapSource({}, evidence.source.symmetry, helical=evidence.source.helical)
+    numbered = {number: maps[member] for number, member in enumerate(members, 1)}
+    frame = build_frame(source, choose_window(source, first, None), numbered, dict.fromkeys(numbered, 1))
+    return {(members[a - 1], members[b - 1]): frame.alike(a, b) for a, b in itertools.permutations(numbered, 2)}

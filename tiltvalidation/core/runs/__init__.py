@@ -1,0 +1,1 @@
+"""Several runs side by side: the states that repeated classifications share."""

@@ -1,0 +1,261 @@
+"""Several runs side by side, in words."""
+
+from collections import Counter
+from typing import Iterator, List, Tuple
+
+from tiltvalidation import __version__
+from tiltvalidation.core.runs.result import JobRow, MatchedRun, MatchedState, Repeats, RunComparison
+from tiltvalidation.report.phrases import ABSENT, count, degrees, fixed, listing, number, percent, sentence, yes_no
+from tiltvalidation.report.records import DOUBT, GOOD, NEUTRAL, Explanation, KeyNumber, Table
+from tiltvalidation.report.text.tilt_reasons import VERDICTS
+
+TITLE = "Comparison of runs"
+CONVERGENCE = {"converged": "converged", "not_converged": "not converged", "convergence_unknown": "convergence unknown"}
+# Would more classes find more states? The short answer, its reason, and what to do.
+PROSPECTS = {
+    "spare_classes": (
+        "unlikely",
+        "More classes are unlikely to find more: a run found every state and had classes to spare.",
+        "",
+    ),
+    "all_classes_used": (
+        "perhaps",
+        "More classes might find more: no run that found every state had a class to spare.",
+        "Classify once more, with about {more} classes, and add that run to this comparison.",
+    ),
+    "still_rising": (
+        "likely",
+        "More classes may well find more: the run with the most classes found a state that no other did.",
+        "Classify again with another seed and about {more} classes, to confirm it and look for others.",
+    ),
+    "unconfirmed": (
+        "not known",
+        "Whether more classes would find more cannot be told while the runs differ from seed to seed.",
+        "Classify again with another seed and at least {most} classes, and add that run to this comparison.",
+    ),
+    "unseparated": (
+        "likely",
+        "There is more to find: the images show a variation that even the best run did not separate.",
+        "Follow the advice in the report of “{reference}” on how to separate it.",
+    ),
+    "continuum": (
+        "no: a continuum",
+        "The images show a continuous variation, so more classes would only cut it into finer slices.",
+        "Treat the states as slices of one motion, and follow the advice in the report of “{reference}”.",
+    ),
+}
+_PASSED = ("validated", "converged")
+_MOST_RUN_COLUMNS = 6
+
+
+def explain(result: RunComparison) -> Explanation:
+    cautions = list(_cautions(result))
+    if len(result.repeats) == 1 and len(result.repeats[0].runs) == len(result.jobs):
+        return _explain_repeats(result.repeats[0], cautions)
+    waiting = [_quoted(row.label) for row in result.jobs if row.verdict not in _PASSED]
+    kinds = Counter(row.analysis for row in result.jobs)
+    passed = Counter(row.analysis for row in result.jobs if row.verdict in _PASSED)
+    parts = [
+        f"{passed[kind]:,} of {count(kinds[kind], noun)} {outcome}"
+        for kind, noun, outcome in (("jumpers", "classification", "converged"), ("tilt", "map", "validated"))
+        if kinds[kind]
+    ]
+    reasons = [f"Set {n} ({_names(each.runs)}): {_headline(each)}" for n, each in enumerate(result.repeats, 1)]
+    if not reasons and kinds["jumpers"] > 1 and not result.only_listed:
+        reasons = ["No two classifications were found to be of the same particles, so no states were matched."]
+    steps = [f"Read the report of {'each of ' * (len(waiting) > 1)}{listing(waiting)}."] if waiting else []
+    reason = " ".join(reasons) or "The table gives each job's verdict, and is also in overview.csv."
+    return Explanation(NEUTRAL, sentence(", and ".join(parts)), reason, cautions, steps)
+
+
+def _explain_repeats(repeats: Repeats, cautions: List[str]) -> Explanation:
+    _, prospect, advice = PROSPECTS[repeats.more_classes]
+    most = max(run.n_classes for run in repeats.runs)
+    steps = [advice.format(most=most, more=most + max(2, most // 2), reference=repeats.reference)] if advice else []
+    if repeats.agreed.any() and repeats.more_classes != "continuum":
+        steps.append("Refine each state that two or more runs found, from the particles on which they agree.")
+    sound = repeats.more_classes == "spare_classes" and all(each.maps_agree is not False for each in repeats.states)
+    return Explanation(
+        GOOD if sound else DOUBT, _headline(repeats), f"{_findings(repeats)} {prospect}", cautions, steps
+    )
+
+
+def _headline(repeats: Repeats) -> str:
+    confirmed, lone = len(repeats.confirmed), len(repeats.states) - len(repeats.confirmed)
+    noun = "slice" if repeats.more_classes == "continuum" else "state"
+    if not confirmed:
+        return f"No {noun} was found by more than one of the {len(repeats.runs)} runs."
+    if lone:
+        return f"The runs confirm {count(confirmed, noun)}; {lone} more {_was(lone)} found by one run only."
+    short = [run for run in repeats.runs if run.missed]
+    if short:
+        return f"The runs find {count(confirmed, noun)}, but {_names(short)} missed some."
+    every = "Both" if len(repeats.runs) == 2 else f"All {len(repeats.runs)}"
+    return f"{every} runs find the same {count(confirmed, noun) if confirmed > 1 else 'single ' + noun}."
+
+
+def _findings(repeats: Repeats) -> str:
+    """Which states every run found, which only one did, and what each run missed."""
+    everywhere = [state.number for state in repeats.states if len(state.found_by) == len(repeats.runs)]
+    parts = [f"Every run found {_states(everywhere)}."] if everywhere else []
+    for run in repeats.runs:
+        alone = [state.number for state in repeats.states if state.found_by == [run.label]]
+        parts += [f"Only {_quoted(run.label)} found {_states(alone)}."] if alone else []
+    for run in repeats.runs:
+        mixtures = [sorted([own.state, *own.also_holds]) for own in run.states if own.also_holds]
+        absent = [n for n in run.missed if not any(n in mixture for mixture in mixtures)]
+        faults = [f"did not separate {_states(mixture)}" for mixture in mixtures]
+        faults += [f"did not find {_states(absent)}"] if absent else []
+        parts += [f"{_quoted(run.label)} {', and '.join(faults)}."] if faults else []
+    return " ".join(parts)
+
+
+def _cautions(result: RunComparison) -> Iterator[str]:
+    if result.only_listed:
+        yield "So many results are only listed. To rank them or match their states, compare a few at a time."
+    if result.duplicates:
+        names = listing(map(_quoted, result.duplicates))
+        yield f"A classification cannot confirm itself, so its further results were not matched: {names}."
+    if result.unread:
+        yield (
+            f"The particle file of {listing(map(_quoted, result.unread))} is gone or has changed since the analysis, "
+            "so only maps could be matched."
+        )
+    for repeats in result.repeats:
+        by_maps = [run for run in repeats.runs if not run.by_particles]
+        if by_maps:
+            yield f"Only the maps of {_names(by_maps)} were matched, which cannot show that a state holds two others."
+        if repeats.more_classes == "spare_classes" and not repeats.examined:
+            yield "The particle images were not examined, so a state that every run missed would not show here."
+        unsettled = {row.label for row in result.jobs if row.verdict == "not_converged"}
+        if early := [run for run in repeats.runs if run.label in unsettled]:
+            yield f"{_names(early)} had not converged, so those states may still change."
+        if unlike := [state.number for state in repeats.states if state.maps_agree is False]:
+            yield f"For {_states(unlike)} the runs share their particles, but the maps are not each other's closest."
+
+
+def key_numbers(result: RunComparison) -> List[KeyNumber]:
+    if len(result.repeats) != 1:
+        return [
+            KeyNumber(sentence(_verdict(v))[:-1], f"{n:,}") for v, n in Counter(r.verdict for r in result.jobs).items()
+        ]
+    repeats = result.repeats[0]
+    shared = f"on {repeats.n_shared:,} shared particles" if repeats.n_shared else "matched by their maps"
+    numbers = [
+        KeyNumber("Runs", str(len(repeats.runs)), shared),
+        KeyNumber("States", str(len(repeats.states)), f"{len(repeats.confirmed)} found by two or more runs"),
+        KeyNumber("More states with more classes", PROSPECTS[repeats.more_classes][0]),
+    ]
+    if repeats.n_shared:
+        agreed = sum(state.n_agreed for state in repeats.states)
+        numbers.insert(2, KeyNumber("Agreed particles", f"{agreed:,}", percent(agreed / len(repeats.agreed))))
+    return numbers
+
+
+def tables(result: RunComparison) -> List[Table]:
+    titled: List[Tuple[str, Repeats]] = [
+        (f", set {number}" if len(result.repeats) > 1 else "", each) for number, each in enumerate(result.repeats, 1)
+    ]
+    return [
+        *(_state_table(repeats, ending) for ending, repeats in titled),
+        _job_table(result),
+        *(_match_table(repeats, ending) for ending, repeats in titled),
+    ]
+
+
+def methods(result: RunComparison) -> str:
+    listed = f"{count(len(result.jobs), 'result')} were compared in tiltvalidation {__version__}."
+    matched = [
+        f"The states [Chen2014] of {len(each.runs)} classifications, into "
+        f"{listing(run.n_classes for run in each.runs)} classes, were matched by "
+        f"{'the particles that they share and by ' * bool(each.n_shared)}the correlation of their maps, where these "
+        f"were available. {_headline(each)} {_findings(each)}"
+        for each in result.repeats
+    ]
+    return " ".join([listed, *matched])
+
+
+def _job_table(result: RunComparison) -> Table:
+    rows = [
+        (row.label, row.analysed_on or ABSENT, _verdict(row.verdict), f"{row.n_particles:,}", _outcome(row))
+        for row in result.jobs
+    ]
+    return Table("Jobs", ("Job", "Analysed on", "Verdict", "Particles or pairs", "Finding"), rows, summary=True)
+
+
+def _outcome(row: JobRow) -> str:
+    if row.analysis == "tilt":
+        return ABSENT if row.tilt_deg is None else f"Tilt of {degrees(row.tilt_deg)}, κ = {number(row.kappa)}"
+    states = "No number of states" if row.n_states is None else count(row.n_states, "state")
+    return row.headline or f"{states} in {count(row.n_classes or 0, 'class')}"
+
+
+def _state_table(repeats: Repeats, ending: str) -> Table:
+    runs = repeats.runs if len(repeats.runs) <= _MOST_RUN_COLUMNS else []
+    rows = [
+        (
+            f"State {state.number}",
+            percent(state.share),
+            f"{len(state.found_by)} of {len(repeats.runs)}",
+            f"{state.n_agreed:,}" if state.n_agreed else ABSENT,
+            yes_no(state.maps_agree),
+            *(_sighting(state, run) for run in runs),
+        )
+        for state in repeats.states
+    ]
+    columns = ("", "Population", "Found by", "Agreed particles", "Maps agree", *(run.label for run in runs))
+    note = f"The agreed particles are in the files agreed_state_*, with the poses of {_quoted(repeats.reference)}."
+    return Table(f"States{ending}", columns, rows, [note] if repeats.agreed.any() else [], summary=True)
+
+
+def _sighting(state: MatchedState, run: MatchedRun) -> str:
+    holders = [own for own in run.states if state.number in (own.state, *own.also_holds)]
+    if not holders:
+        return "missed"
+    classes = _classes([each for own in holders for each in own.classes])
+    return f"mixed, in {classes}" if state.number in run.missed else classes
+
+
+def _match_table(repeats: Repeats, ending: str) -> Table:
+    rows = [
+        (
+            run.label,
+            _classes(own.classes),
+            percent(own.share),
+            _states(sorted([own.state, *own.also_holds])),
+            percent(own.overlap),
+            fixed(own.map_correlation, 3),
+        )
+        for run in repeats.runs
+        for own in run.states
+    ]
+    note = (
+        "Overlap is the particles in both of two matched states over those in either. It and the map correlation are "
+        "given for the closest match in another run."
+    )
+    columns = ("Run", "Its state", "Population", "Holds", "Overlap", "Map correlation")
+    return Table(f"How the states were matched{ending}", columns, rows, [note])
+
+
+def _verdict(code: str) -> str:
+    return CONVERGENCE[code] if code in CONVERGENCE else VERDICTS[code].name
+
+
+def _classes(numbers: List[int]) -> str:
+    return f"class{'es' * (len(numbers) > 1)} {'+'.join(map(str, sorted(numbers)))}"
+
+
+def _states(numbers: List[int]) -> str:
+    return f"state{'s' * (len(numbers) > 1)} {listing(numbers)}"
+
+
+def _names(runs: List[MatchedRun]) -> str:
+    return listing(_quoted(run.label) for run in runs)
+
+
+def _quoted(label: str) -> str:
+    return f"“{label}”"
+
+
+def _was(n: int) -> str:
+    return "was" if n == 1 else "were"
