@@ -26,7 +26,7 @@ from tiltvalidation.viewers.viewer_base import ResultViewer
 
 
 class TiltValTiltViewer(ResultViewer):
-    """Shows a tilt-pair result or a comparison. Where its pairs are particles of the project, it can make a subset of them."""
+    """Shows a tilt-pair result or a comparison. It can make a subset of pairs that are particles of the project."""
 
     _label = "result viewer"
     _tableTitle = "Per-pair table"

@@ -8,9 +8,7 @@ import numpy as np
 
 from tiltvalidation.core.density import DensityMap, downsample
 from tiltvalidation.core.errors import InputError
-from tiltvalidation.core.jumpers.maps.frame import REGISTRATION_BOX_PX, build_frame
-from tiltvalidation.core.jumpers.maps.result import MapSource
-from tiltvalidation.core.jumpers.maps.window import SMALLEST_BOX_PX, choose_window
+from tiltvalidation.core.jumpers.maps.frame import registered_correlations
 from tiltvalidation.core.jumpers.result import JumperResult
 from tiltvalidation.core.runs.identity import Identity, shared_rows
 from tiltvalidation.core.runs.matching import Member
@@ -21,6 +19,7 @@ from tiltvalidation.io.jobs.history import read_columns
 from tiltvalidation.io.jobs.listing import IterationFiles
 from tiltvalidation.io.particles import read_particles
 
+BOX_PX = 24  # the maps are compared at low resolution, where a run's noise and sharpening hardly count
 SAME_SPECIMEN = 0.7  # correlation of two maps: half of the power of each is in the other
 SAME_WIDTH = 0.02  # boxes whose widths in angstroms differ by more are not compared
 
@@ -41,9 +40,7 @@ class _Run:
             for state, group in enumerate(result.groups if result.maps else [], 1):
                 path = result.job.class_maps.get(max(group, key=sizes.__getitem__))
                 if path and Path(path).is_file() and result.maps:
-                    self._maps[state] = downsample(
-                        read_map(path, result.maps.source.pixel_angstrom), REGISTRATION_BOX_PX
-                    )
+                    self._maps[state] = downsample(read_map(path, result.maps.source.pixel_angstrom), BOX_PX)
         return self._maps
 
 
@@ -132,13 +129,12 @@ def _likeness(runs: Sequence[_Run]) -> Dict[Tuple[Member, Member], float]:
     members = [
         member
         for member, density in maps.items()
-        if density.box_px == first.box_px >= SMALLEST_BOX_PX
-        and abs(density.pixel_angstrom / first.pixel_angstrom - 1) <= SAME_WIDTH
+        if density.box_px == first.box_px and abs(density.pixel_angstrom / first.pixel_angstrom - 1) <= SAME_WIDTH
     ]
     evidence = runs[place].result.maps
     if evidence is None or len({run for run, _ in members}) < 2:
         return {}
-    source = MapSource({}, evidence.source.symmetry, helical=evidence.source.helical)
-    numbered = {number: maps[member] for number, member in enumerate(members, 1)}
-    frame = build_frame(source, choose_window(source, first, None), numbered, dict.fromkeys(numbered, 1))
-    return {(members[a - 1], members[b - 1]): frame.alike(a, b) for a, b in itertools.permutations(numbered, 2)}
+    correlations = registered_correlations([maps[member].data for member in members], evidence.source.symmetry)
+    return {
+        (members[a], members[b]): float(correlations[a, b]) for a, b in itertools.permutations(range(len(members)), 2)
+    }
