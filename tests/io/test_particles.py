@@ -372,3 +372,16 @@ def test_one_long_name_does_not_widen_the_others(read):
     assert particles.micrographs.tolist() == names
     assert particles.micrographs.nbytes + particles.images.stacks.nbytes <= 16 * len(names)
     assert particles.micrographs[1] is particles.micrographs[-1]
+
+
+@pytest.mark.parametrize("name", ["new.star", "frealign.par", "ptcls.lst"])
+def test_text_that_the_programs_themselves_cannot_read_is_refused_with_the_cause(read, name):
+    text = PARTICLE_WRITERS[name](MATRICES).decode()
+    for content in (text.encode("utf-16"), text.replace("\n", "\r")):
+        with pytest.raises(InputError, match="UTF-16 or with CR line ends"):
+            read(content, name)
+
+
+def test_particles_whose_stacks_are_elsewhere_are_written_with_their_names(read, tmp_path):
+    write_particles(tmp_path / "b.star", read(programs.cistem(MATRICES[:2]), images=True))
+    assert read_particles(tmp_path / "b.star").images.stacks.tolist() == ["my stack.mrc:mrcs"] * 2

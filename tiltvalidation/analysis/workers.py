@@ -3,13 +3,15 @@
 import contextlib
 import os
 from concurrent.futures import ThreadPoolExecutor
-from typing import Callable, Iterable, Iterator, Optional
+from typing import Iterator, Optional
 
 from threadpoolctl import threadpool_limits
 
+from tiltvalidation.core.mapper import Mapper
+
 
 @contextlib.contextmanager
-def workers(threads: Optional[int]) -> Iterator[Callable[[Callable, Iterable], Iterable]]:
+def workers(threads: Optional[int]) -> Iterator[Mapper]:
     """Yield a `map` that runs on so many threads, or on all cores.
 
     BLAS is held to one thread meanwhile: its own would compete with these, and change the rounding.

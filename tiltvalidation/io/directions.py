@@ -55,7 +55,7 @@ def read_directions(path: AnyPath, columns: Optional[str] = None, max_tilt_deg: 
 
 def _read_any(path: AnyPath, columns: Optional[str], max_tilt_deg: Optional[float]) -> Directions:
     head = read_head(path).lstrip()
-    if head.startswith(b"{"):
+    if head.startswith(b"{") or b'"particletilt_list"' in head:
         return read_eman2_tilts(path)
     if re.match(rb"%+!PS", head):
         return read_relion_tilts(path, max_tilt_deg)

@@ -6,11 +6,9 @@ import numpy as np
 
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.particles import Ctf, Images
-from tiltvalidation.io.text.cells import decode_cells, parse_numbers, split_cells
 from tiltvalidation.io.text.table import Table
 
 MAX_ANGLE_DEG = 1e6
-_NAMES_AT_ONCE = 4096  # each batch is as wide as its longest name
 _CTF_DEFAULTS = {"defocus_angle_deg": 0.0, "amplitude_contrast": 0.0, "phase_shift_deg": 0.0, "phase_flipped": 0.0}
 
 
@@ -42,19 +40,8 @@ def read_angles(table: Table, labels: Sequence[str]) -> np.ndarray:
 
 
 def read_image_names(table: Table, label: str) -> Optional[Images]:
-    """Images named as `000012@stack.mrcs`, counted from 1, or by a file that holds just one."""
-    if label not in table:
-        return None
-    stacks, indices = np.empty(len(table), object), np.empty(len(table), np.int64)
-    for start in range(0, len(table), _NAMES_AT_ONCE):
-        rows = slice(start, start + _NAMES_AT_ONCE)
-        names = np.array(table.column(label)[rows].tolist())
-        before, after = split_cells(names, b"@")
-        numbers = parse_numbers(np.where(before == b"", b"nan", before))
-        is_numbered = np.abs(numbers) < 2**31
-        stacks[rows] = decode_cells(after if is_numbered.all() else np.where(is_numbered, after, names))
-        indices[rows] = np.where(is_numbered, numbers, 1) - 1
-    return Images(stacks, indices)
+    """The images in a column that was read as image names, or None if the table lacks it."""
+    return Images(*table.image_places(label)) if label in table else None
 
 
 def read_coordinates(table: Table, labels: Sequence[str]) -> Optional[np.ndarray]:
@@ -80,7 +67,7 @@ def usable_numbering(values: np.ndarray) -> Optional[np.ndarray]:
     Most analyses do without these columns, so a damaged one is treated as absent and does not stop them.
     """
     is_usable = ((values >= 0) & (values < 2**31) & (values == np.rint(values))).all() and values.any()
-    return values.astype(np.int64) if is_usable else None
+    return values.astype(np.int32) if is_usable else None
 
 
 def read_ctf(table: Table, labels: Mapping[str, str], lookup: Callable[[str], Optional[np.ndarray]]) -> Optional[Ctf]:

@@ -1,5 +1,6 @@
 """Reads a particle file of any program, and writes RELION's."""
 
+import codecs
 import re
 from pathlib import Path
 from typing import Mapping, Optional
@@ -96,6 +97,10 @@ def _read_any(path: AnyPath, poses: bool, images: bool) -> Particles:
         raise TruncatedError(f"{path} is empty, and holds no particles: check that it is the right file, and whole.")
     if head.startswith(b"\x93NUMPY"):
         return read_cryosparc(path, poses, images)
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or (
+        b"\r" in head and b"\n" not in head and b"\0" not in head
+    ):
+        raise InputError(f"{path} was saved as UTF-16 or with CR line ends: save it as UTF-8, with LF or CRLF.")
     if head.startswith((b"#LSX", b"#LST")):
         return read_eman2(path, poses)
     if is_star(path):
@@ -109,7 +114,9 @@ def _read_any(path: AnyPath, poses: bool, images: bool) -> Particles:
 
 
 def _read_star_particles(path: AnyPath, poses: bool, images: bool) -> Particles:
-    star = read_star(path, _POSE_LABELS | _IMAGE_LABELS if images else _POSE_LABELS)
+    star = read_star(
+        path, _POSE_LABELS | _IMAGE_LABELS if images else _POSE_LABELS, image_names=("rlnImageName", "image")
+    )
     table = star.particles()
     if not len(table):
         raise InputError(f"{path} holds no particles: check that it is the right file, and whole.")

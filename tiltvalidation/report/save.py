@@ -2,10 +2,11 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any, Callable, Iterable, Sequence
+from typing import Any, Sequence
 
 from tiltvalidation.analysis.results import kind_of, write_result_files
 from tiltvalidation.core.errors import InputError
+from tiltvalidation.core.mapper import Mapper
 from tiltvalidation.io.output import REPORT_FILE, RESULT_FILE, AnyPath, staged_outputs
 from tiltvalidation.io.result_file import read_document
 from tiltvalidation.report.figures import FIGURE_FORMATS, figure_bytes, figures_of, new_figure
@@ -21,7 +22,7 @@ def save_result(
     report: bool = True,
     data_files: bool = True,
     figure_formats: Sequence[str] = (),
-    mapper: Callable[[Callable, Iterable], Iterable] = map,
+    mapper: Mapper = map,
 ) -> None:
     """Write a result's output folder, as the shell does.
 

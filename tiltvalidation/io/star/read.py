@@ -11,8 +11,8 @@ from tiltvalidation.core.errors import InputError
 from tiltvalidation.io.files import TruncatedError, read_head
 from tiltvalidation.io.output import AnyPath
 from tiltvalidation.io.star.scan import Line, Rows, scan_star
-from tiltvalidation.io.text.cells import compact_cells, hash_cells
-from tiltvalidation.io.text.table import Table
+from tiltvalidation.io.text.cells import compact_cells, hash_cells, split_image_names
+from tiltvalidation.io.text.table import INDEX_SUFFIX, Table
 
 _PARTICLE_BLOCKS = ("particles", "images", "", "noname")
 _STAR_START = rb"(?:\s|#.*\n)*data_\S*\s*(?:#.*\n\s*)*(?:loop)?_"
@@ -57,12 +57,18 @@ def is_star(path: AnyPath) -> bool:
 
 
 def read_star(
-    path: AnyPath, keep: Optional[Collection[str]] = None, hashed: Collection[str] = (), until: Optional[str] = None
+    path: AnyPath,
+    keep: Optional[Collection[str]] = None,
+    hashed: Collection[str] = (),
+    until: Optional[str] = None,
+    image_names: Collection[str] = (),
 ) -> StarFile:
     """Read a STAR file, checking every row for its number of values.
 
     Only the columns in `keep` are held (all by default); labels that the file lacks are no error until they are used.
     Columns in `hashed` are held as a uint64 a row. Nothing is read after the block named `until`.
+    Columns in `image_names` are parted as they are read, since their stacks repeat and whole names do not: see
+    `Table.image_places`.
     """
     source = str(path)
     comments: List[str] = []
@@ -77,7 +83,7 @@ def read_star(
         if name is not None and drafts and drafts[-1].name == until:
             break
         if name is not None:
-            drafts.append(_Draft(source, name, keep, hashed))
+            drafts.append(_Draft(source, name, keep, hashed, image_names))
         elif piece.words:
             _add_keyword(drafts, piece, source)
         elif not drafts and piece.raw.strip():
@@ -97,6 +103,7 @@ class _Draft:
     name: str
     keep: Optional[Collection[str]]
     hashed: Collection[str]
+    image_names: Collection[str]
     is_loop: bool = False
     closed: bool = False
     labels: Dict[str, int] = field(default_factory=dict)  # to the column's index
@@ -104,7 +111,7 @@ class _Draft:
     lines: List[np.ndarray] = field(default_factory=list)
 
     def successor(self, is_loop: bool) -> "_Draft":
-        return _Draft(self.source, self.name, self.keep, self.hashed, is_loop)
+        return _Draft(self.source, self.name, self.keep, self.hashed, self.image_names, is_loop)
 
     def add_label(self, line: Line) -> None:
         label = _decode(line.words[0][1:])
@@ -121,7 +128,7 @@ class _Draft:
                 self._add_cells(label, np.array([_unquote(b" ".join(line.words[1:]))]))
 
     def add_rows(self, rows: Rows) -> None:
-        for label in self.pieces:
+        for label in filter(self.labels.__contains__, list(self.pieces)):
             self._add_cells(label, rows.column(self.labels[label]))
         self.lines.append(rows.lines)
         self.closed = False
@@ -135,6 +142,9 @@ class _Draft:
         return Table(self.source, self.name, tuple(self.labels), cells, lines, self.closed, self.is_loop)
 
     def _add_cells(self, label: str, cells: np.ndarray) -> None:
+        if label in self.image_names:
+            cells, indices = split_image_names(cells)
+            self.pieces.setdefault(label + INDEX_SUFFIX, []).append(indices)
         self.pieces[label].append(hash_cells(cells) if label in self.hashed else compact_cells(cells))
 
 
@@ -149,6 +159,8 @@ def _add_keyword(drafts: List[_Draft], line: Line, source: str) -> None:
         if drafts[-1].is_loop and not line.in_loop:
             drafts.append(drafts[-1].successor(is_loop=False))
         drafts[-1].add_label(line)
+    elif b"\r" in line.raw.strip():
+        raise InputError(f"{source} has the line ends of classic Mac OS (CR): save it with LF or CRLF.")
     else:
         error = InputError if line.raw.endswith(b"\n") else TruncatedError
         raise error(

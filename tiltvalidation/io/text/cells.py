@@ -55,6 +55,15 @@ def split_cells(cells: np.ndarray, mark: bytes) -> Tuple[np.ndarray, np.ndarray]
     return cut_cells(raw, starts, before), cut_cells(raw, starts + skipped, width - skipped)
 
 
+def split_image_names(cells: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
+    """The stack and the index from 0 in names such as `000012@stack.mrcs`. A file named alone holds one image."""
+    before, after = split_cells(cells, b"@")
+    numbers = parse_numbers(np.where(before == b"", b"nan", before))
+    is_numbered = np.abs(numbers) < 2**31 - 1
+    stacks = after if is_numbered.all() else np.where(is_numbered, after, cells)
+    return stacks, np.where(is_numbered, numbers, 1).astype(np.int32) - 1
+
+
 def compact_cells(cells: np.ndarray) -> np.ndarray:
     """A column of bytes (n,) in the form in which a table holds it.
 

@@ -138,7 +138,11 @@ def _find_first_row(rows: List[_Row], source: str) -> Tuple[int, int]:
     """The first line that looks as most rows do, and their number of cells. A title may hold numbers too."""
     shapes = {i: (len(row.cells), row.count_words()) for i, row in enumerate(rows[:_SAMPLE_LINES]) if _is_data(row)}
     if not shapes:
-        raise InputError(f"{source} holds no rows of numbers: give a table with a row for each pair.")
+        last = f" (line {rows[-1].number} is {rows[-1].text[:60]!r})" if rows else ""
+        raise InputError(
+            f"{source} holds no rows of numbers{last}: give a table with a row for each pair, "
+            "and two plain numbers such as 10.5 and -35 in each row."
+        )
     usual = Counter(reversed(shapes.values())).most_common(1)[0][0]
     return next(i for i, shape in shapes.items() if shape == usual), usual[0]
 

@@ -9,6 +9,8 @@ from tiltvalidation.core.errors import InputError
 from tiltvalidation.io.files import TruncatedError
 from tiltvalidation.io.text.cells import decode_cells, parse_numbers
 
+INDEX_SUFFIX = "@"  # after a label, it names the numbers that were split off a column of image names
+
 
 @dataclass(frozen=True)
 class Table:
@@ -31,6 +33,10 @@ class Table:
     def text(self, label: str) -> np.ndarray:
         """A column as strings, shape (n,)."""
         return decode_cells(self.column(label))
+
+    def image_places(self, label: str) -> Tuple[np.ndarray, np.ndarray]:
+        """The stack and the index from 0 of each row, for a column that was read as image names."""
+        return self.text(label), self.cells[label + INDEX_SUFFIX].astype(np.int64)
 
     def numbers(self, label: str, finite: bool = True) -> np.ndarray:
         """A column as float64, shape (n,). Unless `finite` is false, anything but a finite number is refused."""
@@ -90,6 +96,6 @@ def check_row(place: str, count: int, expected: int, has_newline: bool) -> None:
         )
     if count != expected:
         raise InputError(
-            f"{place}: the row has {count} values, but the table has {expected} columns. "
+            f"{place}: the row has {count} value{'' if count == 1 else 's'}, but the table has {expected} columns. "
             "Mend or remove the row; text with blanks needs quotes."
         )
