@@ -94,7 +94,7 @@ def test_a_hash_depends_on_the_text_alone(read):
 @pytest.mark.parametrize("row", [0, 1, 777, 29_998])
 def test_a_value_that_slipped_to_the_next_row_is_found_at_its_line(read, row):
     text = long_file(30_000).replace(f"mrcs {row} \n", f"mrcs\n{row} ")
-    with pytest.raises(InputError, match=rf"a.star, line {row + 15}: the row has 1 values, but the table has 2"):
+    with pytest.raises(InputError, match=rf"a.star, line {row + 15}: the row has 1 value, but the table has 2"):
         read(text, keep=())
 
 
