@@ -2,11 +2,21 @@
 
 from typing import Any, Mapping
 
+from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.runs.result import JobRow
 
 
 def job_row(label: str, document: Mapping[str, Any]) -> JobRow:
     """`document` holds the keys of a tilt-pair or jumper result."""
+    try:
+        return _row(label, document)
+    except KeyError as error:
+        raise InputError(
+            f"{label} is not a whole tiltvalidation result, as it lacks {error}: analyse it again."
+        ) from None
+
+
+def _row(label: str, document: Mapping[str, Any]) -> JobRow:
     day, headline = document.get("analysed_on"), document.get("explanation", {}).get("headline", "")
     if document["kind"] == "jumpers":
         numbers = document["n_particles"], document["n_classes"], document["n_states"]
