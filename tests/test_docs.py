@@ -18,8 +18,17 @@ def text_of(page):
     return page.read_text(encoding="utf-8")
 
 
-def examples(page):
-    return re.findall(r"^```(python|sh)\n(.*?)^```", text_of(page), re.MULTILINE | re.DOTALL)
+def examples(text):
+    return re.findall(r"^```(python|sh)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+def scripts():
+    """The examples of each page, and those of the 1.0 manual unless their page still begins with them."""
+    today = {page.name: examples(text_of(page)) for page in PAGES}
+    sections = re.split(r"^## ", text_of(ROOT / "tests/fixtures/manual-1.0.md"), flags=re.MULTILINE)[1:]
+    old = {section.split()[0]: examples(section) for section in sections}
+    changed = {f"1.0-{name}": blocks for name, blocks in old.items() if today.get(name, [])[: len(blocks)] != blocks}
+    return {name: blocks for name, blocks in {**today, **changed}.items() if blocks}
 
 
 def anchors(page):
@@ -28,16 +37,16 @@ def anchors(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", scripts())
 def test_a_pages_examples_run_in_order_in_an_empty_folder(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     names = {}
-    for language, code in examples(page):
+    for language, code in scripts()[page]:
         if language == "sh":
             subprocess.run(["bash", "-ec", code], check=True)
         else:
-            exec(compile(code, page.name, "exec"), names)
+            exec(compile(code, page, "exec"), names)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
