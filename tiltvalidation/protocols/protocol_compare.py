@@ -1,9 +1,14 @@
-"""Ranks tilt-pair results."""
+"""Sets results side by side."""
 
+from typing import Any, Dict
+
+import numpy as np
 from pyworkflow.protocol import LEVEL_ADVANCED, Form, params
 
 from tiltvalidation.analysis.compare import compare_results
+from tiltvalidation.convert.write_sets import writeSubset
 from tiltvalidation.core.errors import InputError
+from tiltvalidation.core.runs.result import Repeats, RunComparison
 from tiltvalidation.core.tilt.options import CompareOptions
 from tiltvalidation.objects import TiltValResult
 from tiltvalidation.protocols.forms import addOption, readOptions, runLabel
@@ -11,12 +16,17 @@ from tiltvalidation.protocols.protocol_base import ProtTiltValBase
 
 
 class ProtTiltValCompare(ProtTiltValBase):
-    """Ranks tilt-pair results, of different maps or different data sets, and says which differences are real.
+    """Ranks tilt-pair results, matches the states of classifications, and lists any of them with their verdicts.
 
-    Results that share pairs are compared pair by pair, and the tests allow for how many comparisons are made.
+    Tilt-pair results, of different maps or data sets, are ranked, with a test of which differences are real.
+
+    For jumper analyses of the same particles, it says which states every run found, which only one did, and whether
+    more classes would find more. *outputState01* and so on hold the particles on which the runs agree, for each state
+    that at least two runs found, and *outputState01Volume* a map to refine them from.
     """
 
     _label = "compare results"
+    _references = ["Russo2014", "Chen2014"]
     _possibleOutputs = {"outputResult": TiltValResult}
 
     def _defineParams(self, form: Form) -> None:
@@ -24,10 +34,10 @@ class ProtTiltValCompare(ProtTiltValBase):
         form.addParam(
             "inputResults",
             params.MultiPointerParam,
-            pointerClass="TiltValTiltResult",
+            pointerClass="TiltValTiltResult, TiltValJumperResult",
             important=True,
             label="Results",
-            help="Two or more, from _validate maps_, _validate angles_ or _import tilt directions_. "
+            help="Two or more, from _jumper analysis_, _map validation_, _angle validation_ or _direction import_. "
             "Each is labelled by its run's name.",
         )
         addOption(form, "significance", CompareOptions, "significance", expertLevel=LEVEL_ADVANCED)
@@ -36,11 +46,40 @@ class ProtTiltValCompare(ProtTiltValBase):
         self._insertStep(self.compareStep)
 
     def compareStep(self) -> None:
-        results = [pointer.get().loadResult() for pointer in self.inputResults]
-        labels = [runLabel(pointer) for pointer in self.inputResults]
-        self._publish(
-            outputResult=self._saveResult(compare_results(results, labels, readOptions(self, CompareOptions)))
-        )
+        pointers = {runLabel(pointer): pointer for pointer in self.inputResults}
+        folders = [pointer.get().getFolder() for pointer in pointers.values()]
+        result = compare_results(folders, list(pointers), readOptions(self, CompareOptions))
+        outputs = {"outputResult": self._saveResult(result)}
+        sets = result.repeats if isinstance(result, RunComparison) else []
+        for number, repeats in enumerate(sets, 1):
+            classes = getattr(pointers[repeats.reference].getObjValue(), "outputClasses", None)
+            if classes is None:
+                self._addToSummary(f"No sets of particles were made, since {repeats.reference} has none.")
+            else:
+                outputs.update(self._agreedStates(repeats, classes, number if len(sets) > 1 else 0))
+        self._publish(**outputs)
+
+    def _agreedStates(self, repeats: Repeats, classes: Any, setNumber: int) -> Dict[str, Any]:
+        """Each is a subset of one of the reference run's output `classes`, whose poses fit that class's map."""
+        ids = repeats.ids
+        if ids is None or ids.min() < 1 or len(np.unique(ids)) < len(ids):
+            ids = np.arange(1, len(repeats.agreed) + 1)  # as the jumper analysis numbered the particles of a job folder
+        ownStates = next(run.states for run in repeats.runs if run.label == repeats.reference)
+        outputs = {}
+        for state in (state for state in repeats.states if state.n_agreed):
+            masks = [(repeats.agreed == state.number) & np.isin(repeats.classes, own.classes) for own in ownStates]
+            best = int(np.argmax([mask.sum() for mask in masks]))
+            name = (f"Set{setNumber}" if setNumber else "") + f"State{state.number:02d}"
+            label = f"State {state.number}" + (f" of set {setNumber}" if setNumber else "")
+            source, particles = classes[best + 1], self._createSetOfParticles(name)
+            writeSubset(particles, source, ids[masks[best]], {})
+            particles.setObjLabel(f"{label}: agreed particles")
+            outputs[f"output{name}"] = particles
+            if repeats.job.dimensions == 3 and source.hasRepresentative():
+                volume = outputs[f"output{name}Volume"] = source.getRepresentative().clone()
+                volume.cleanObjId()
+                volume.setObjLabel(f"{label}: map")
+        return outputs
 
     def _checkInputs(self) -> None:
         readOptions(self, CompareOptions)

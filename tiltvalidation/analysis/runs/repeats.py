@@ -18,10 +18,12 @@ from tiltvalidation.io.images.mrc import read_map
 from tiltvalidation.io.jobs.history import read_columns
 from tiltvalidation.io.jobs.listing import IterationFiles
 from tiltvalidation.io.particles import read_particles
+from tiltvalidation.io.star.read import is_star, read_star
 
 BOX_PX = 24  # the maps are compared at low resolution, where a run's noise and sharpening hardly count
 SAME_SPECIMEN = 0.7  # correlation of two maps: half of the power of each is in the other
 SAME_WIDTH = 0.02  # boxes whose widths in angstroms differ by more are not compared
+_DEFOCUS = "rlnDefocusU"
 
 
 class _Run:
@@ -113,7 +115,11 @@ def _read_identity(result: JumperResult) -> Optional[Identity]:
 
 
 def _read_defocus(path: str, count: int) -> Optional[np.ndarray]:
+    """RELION's column is read by itself, which is several times quicker than reading the particles."""
     try:
+        table = read_star(path, [_DEFOCUS]).particles() if is_star(path) else None
+        if table is not None and _DEFOCUS in table:
+            return table.numbers(_DEFOCUS)
         ctf = read_particles(path, poses=False, images=True).ctf
     except InputError:
         return None
