@@ -70,13 +70,15 @@ def make_older(folder, seconds=3600):
         os.utime(path, (time.time() - seconds + delay,) * 2)
 
 
-def write_cycle(folder, cycle, classes, cistem=False):
+def write_cycle(folder, cycle, classes, cistem=False, used=None):
     """One parameter file a class. PSI holds the class, so that a row shows which file it came from."""
     for number in (1, 2, 3):
         rows = [(row, 80.0 if k == number else 10.0, -5000 - 3 * (k != number)) for row, k in enumerate(classes, 1)]
         if cistem:
             head = "data_\nloop_\n_cisTEMPositionInStack #1\n_cisTEMOccupancy #2\n_cisTEMLogP #3\n"
-            body = "".join(" ".join(map(str, row)) + "\n" for row in rows)
+            head += "_cisTEMImageActivity #4\n"
+            flags = np.where(np.ones(len(rows)) if used is None else used, 1, -1)
+            body = "".join(" ".join(map(str, [*row, flag])) + "\n" for row, flag in zip(rows, flags))
             (folder / f"output_par_{cycle}_{number}.star").write_text(head + body)
             continue
         head = "C           PSI   THETA     PHI       SHX       SHY     MAG  FILM      DF1      DF2  ANGAST     OCC"

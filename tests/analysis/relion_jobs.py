@@ -15,7 +15,7 @@ START = (
 )
 
 
-def write_particles(project, n_particles):
+def write_particles(project, n_particles, **columns):
     """Noisy views of a ball, or of a hollow one, and three poor references: two of the first, and one of the second."""
     rng = np.random.default_rng(0)
     squares = (np.indices((BOX,) * 3) - BOX // 2) ** 2
@@ -40,6 +40,7 @@ def write_particles(project, n_particles):
         "rlnMicrographName": np.full(n_particles, "one.mrc"),
         "rlnOpticsGroup": np.ones(n_particles, int),
         "rlnAnglePsi": np.zeros(n_particles),
+        **columns,
     }
     write_star(project / "particles.star", {"optics": optics, "particles": particles})
 

@@ -210,6 +210,24 @@ def test_a_gradient_run_saves_only_some_iterations_but_none_may_be_missing(root)
         analyse_jumpers(root)
 
 
+def test_a_gradient_run_saves_every_iteration_once_its_batches_cover_all_the_particles(root):
+    settings = {"rlnDoGradientRefine": 1, "rlnSgdWriteEverySubset": 10, "rlnSgdSubsetSize": -1}
+    numbers = [0, 10, 20, *range(24, 34)]
+    for number, classes in zip(numbers, CLASSES):
+        write_iteration(root, number, classes, **settings)
+    result = analyse_jumpers(root)
+    assert (result.history.iterations, result.groups) == (numbers[1:], [[1, 2], [3]])
+
+
+def test_relion_5s_gradient_run_that_ends_with_full_passes_is_read(shared, tmp_path):
+    shutil.unpack_archive(shared / "data/faults/relion5-vdam-3-states-4-classes.tar.xz", tmp_path)
+    (job,) = tmp_path.glob("*/Class3D/job001")
+    result = analyse_jumpers(job, JumperOptions(use_maps=False, use_images=False))
+    assert result.history.iterations == [1, 10, 20, 30, 40, 50, 56, 57, 58, 59, 60]
+    reported = relion_jobs.reported_moves(job)
+    assert [result.moved_fraction[key] for key in ("57", "60")] == pytest.approx([reported["57"], reported["60"]])
+
+
 @pytest.mark.parametrize("name", ["", "run", "run_ct5", "run_it002_data.star"])
 def test_continuations_are_one_history_without_the_abandoned_iterations(root, name):
     write_job(root, np.vstack([CLASSES[:6], OTHER[6:]]))
@@ -226,6 +244,17 @@ def test_two_branches_from_one_run_must_be_told_apart(root):
     with pytest.raises(InputError, match="run_ct5, run_ct8"):
         analyse_jumpers(root.parent)
     assert analyse_jumpers(root.with_name("run_ct5")).moved_fraction == moves(CLASSES)
+
+
+@pytest.mark.parametrize("command", [None, "--o job/run --K 3"])
+@pytest.mark.parametrize("first", [0, 12])
+def test_unrelated_jobs_are_not_taken_for_one_history(tmp_path, command, first):
+    jobs = [
+        write_job(tmp_path / name / "run", classes[first:], first, command=command)
+        for name, classes in {"a": CLASSES, "b": OTHER}.items()
+    ]
+    with pytest.raises(InputError, match=r"b/run does not continue .*a/run.*tiltvalidation compare"):
+        analyse_jumpers(jobs)
 
 
 def test_the_continuation_of_a_run_that_was_since_replaced_is_not_joined_to_it(root):
@@ -259,16 +288,22 @@ def test_what_a_rerun_or_continuation_has_not_yet_overwritten_is_left_out(root, 
     assert (result.moved_fraction, notes(result)) == (moves(CLASSES[:9]), {"stale_iterations": 9})
 
 
-def test_a_rerun_with_the_same_command_is_known_by_its_times(root):
-    make_older(write_job(root, OTHER))
-    write_job(root, CLASSES[:9])
-    assert analyse_jumpers(root).moved_fraction == moves(CLASSES[:9])
+def test_a_rerun_with_the_same_command_and_seed_is_known_by_relions_count_of_moves(root):
+    for classes in (OTHER, CLASSES[:9]):
+        for number, row in enumerate(classes):
+            write_iteration(root, number, row, rlnChangesOptimalClasses=moves(classes).get(str(number), 9999999))
+    result = analyse_jumpers(root)
+    assert (result.moved_fraction, notes(result)) == (moves(CLASSES[:9]), {"stale_iterations": 9})
+    write_iteration(root, 4, OTHER[4], rlnChangesOptimalClasses=moves(CLASSES)["4"])  # an edit cuts nothing off
+    assert notes(analyse_jumpers(root)) == {"moves_disagree": 4, "stale_iterations": 9}
 
 
-def test_touching_one_file_cuts_nothing_off(job):
+def test_iterations_that_were_copied_back_from_an_archive_cut_nothing_off(job):
     make_older(job)
-    (job / "run_it006_data.star").touch()
-    assert analyse_jumpers(job).moved_fraction == moves(CLASSES)
+    for path in sorted(job.glob("run_it00*")):
+        path.touch()
+    result = analyse_jumpers(job)
+    assert (result.moved_fraction, result.groups, notes(result)) == (moves(CLASSES), [[1, 2], [3]], {})
 
 
 def cut(path, where):
@@ -375,9 +410,33 @@ def test_a_frealign_cycle_needs_the_file_of_every_class(tmp_path):
         analyse_jumpers(tmp_path)
 
 
+def test_rows_that_cistem_skipped_are_not_stayers(tmp_path):
+    rng, classes = np.random.default_rng(0), mixing_classes(20, 1500)
+    current = classes[1].copy()
+    for cycle, drawn in enumerate(classes[1:], 1):
+        used = rng.random(len(current)) < 0.3
+        current[used] = drawn[used]
+        write_cycle(tmp_path, cycle, current, cistem=True, used=used)
+    result = analyse_jumpers(tmp_path)
+    assert (result.groups, notes(result)) == ([[1, 2], [3]], {"subsets": 20})
+    assert result.history.visited_fraction == pytest.approx([0.3] * 20, abs=0.05)
+
+
+@pytest.mark.parametrize("second", ["same particles", "other particles", "after a gap"])
+def test_cistems_rounds_of_different_jobs_are_told_apart(tmp_path, second):
+    start = 15 if second == "after a gap" else 13
+    later = OTHER[1:, : 200 if second == "other particles" else N]
+    for cycle, classes in [*enumerate(CLASSES[1:], 1), *enumerate(later, start)]:
+        write_cycle(tmp_path, cycle, classes, cistem=True)
+    result = analyse_jumpers(tmp_path)
+    assert (result.moved_fraction, notes(result)) == (moves(later, start), {"earlier_jobs": start})
+    assert analyse_jumpers(tmp_path / "output_par_4_2.star").moved_fraction == moves(CLASSES[1:], 1)
+
+
 @pytest.mark.relion
-def test_relions_fast_subsets_give_its_own_moved_fraction(tmp_path):
-    relion_jobs.write_particles(tmp_path, 700)
+@pytest.mark.parametrize("columns", [{}, {"rlnClassNumber": 41}], ids=["plain input", "old classes, no likelihood"])
+def test_relions_fast_subsets_give_its_own_moved_fraction(tmp_path, columns):
+    relion_jobs.write_particles(tmp_path, 700, **columns)
     job = relion_jobs.run(tmp_path, f"--o job/run --iter 22 --fast_subsets {relion_jobs.START}")
     result = analyse_jumpers(job)
     assert result.moved_fraction == pytest.approx(relion_jobs.reported_moves(job), abs=1e-6)
@@ -399,3 +458,6 @@ def test_relions_continuations_give_its_own_moved_fraction_wherever_the_project_
     expected = {key: relion_jobs.reported_moves(folder, root)[key] for folder, root, keys in parts for key in keys}
     assert analyse_jumpers(moved / "next").moved_fraction == pytest.approx(expected, abs=1e-6)
     assert analyse_jumpers(moved / "job").history.iterations == [1, 2, 3, 4, 5]
+    relion_jobs.run(moved, f"--o other/run --iter 4 {relion_jobs.START} --ini_high 60", "other")  # the same seed
+    with pytest.raises(InputError, match="does not continue"):
+        analyse_jumpers([moved / "other", moved / "next"])

@@ -1,7 +1,8 @@
 """The command that analyses a classification."""
 
+import signal
 from argparse import Namespace
-from typing import Any
+from typing import Any, Callable, Iterable, Iterator
 
 import tiltvalidation as tv
 from tiltvalidation.cli.common import (
@@ -16,7 +17,9 @@ from tiltvalidation.cli.common import (
 )
 from tiltvalidation.cli.flags import add_flags, read_flags
 from tiltvalidation.core.errors import InputError
+from tiltvalidation.core.jumpers.job import may_be_earlier_run
 from tiltvalidation.core.jumpers.options import JumperOptions
+from tiltvalidation.io.cores import count_cores
 
 _MANY_PARTICLES = 50_000  # their tables take long enough to pay for drawing the report in a second process
 
@@ -27,9 +30,17 @@ def define_jumpers(group: Any) -> None:
     parser.add_argument(
         "job",
         metavar="JOB",
-        nargs="+",
+        nargs="*",
         help="The classification's folder, its root name, or one of its iteration files. "
-        "If it was continued in other folders, name those after it.",
+        "If it was continued in other folders, name those after it. "
+        "Or the folder of a cryoSPARC classification, or a particle file with classes.",
+    )
+    parser.add_argument(
+        "--maps",
+        metavar="MAP",
+        nargs="+",
+        default=[],
+        help="The maps of classes 1, 2, ..., in that order. Without a JOB, the maps alone are compared.",
     )
     add_check(parser, "the classification has converged")
     add_threads(parser)
@@ -59,22 +70,44 @@ def jumpers(args: Namespace) -> bool:
     elif args.stop_when_converged or args.idle_seconds:
         raise InputError("--stop-when-converged and --idle-seconds apply to a running job: add --watch.")
     else:
-        result = tv.analyse_jumpers(args.job, options, **running(args))
-    if args.report and args.threads != 1 and result.n_particles >= _MANY_PARTICLES:
-        import multiprocessing
-
-        with multiprocessing.Pool(1) as pool:
-            finish(result, args, mapper=pool.imap)
+        result = tv.analyse_jumpers(args.job, options, maps=args.maps, **running(args))
+    if args.report and (args.threads or count_cores()) > 1 and result.n_particles >= _MANY_PARTICLES:
+        finish(result, args, mapper=_map_in_another_process)
     else:
         finish(result, args)
-    return result.convergence_iteration is not None
+    return result.convergence_iteration is not None and not may_be_earlier_run(result.notes)
+
+
+def _map_in_another_process(function: Callable, items: Iterable) -> Iterator:
+    """Start the work now in a second process. If that is killed, as when memory runs out, do the work in this one."""
+    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+
+    pool = ProcessPoolExecutor(1)
+    started = [(item, pool.submit(function, item)) for item in items]
+
+    def collect() -> Iterator:
+        with pool:
+            for item, future in started:
+                yield function(item) if isinstance(future.exception(), BrokenProcessPool) else future.result()
+
+    return collect()
 
 
 def _watch(args: Namespace, options: Any) -> Any:
     """Save each interim result without its tables and maps, and return the last."""
+    if args.maps or not args.job:
+        raise InputError("--watch follows a job's own iterations: name the job, and leave out --maps.")
     print(f"Watching {args.job[-1]}", flush=True)
     stopping = {"stop_when_converged": args.stop_when_converged, "idle_seconds": args.idle_seconds}
-    for result in tv.watch_jumpers(args.job, options, threads=args.threads, **stopping):
-        tv.save_result(result, args.out, args.report, data_files=False)
-        print(f"Iteration {result.job.last_iteration}: {tv.explain(result).headline}", flush=True)
+    results = tv.watch_jumpers(args.job, options, threads=args.threads, **stopping)
+    # A queue ends a watcher with SIGTERM. It must then still take away its abort file, as it does after Ctrl-C.
+    default_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        for result in results:
+            tv.save_result(result, args.out, args.report, data_files=False)
+            origin = " (written before the watch began)" if may_be_earlier_run(result.notes) else ""
+            print(f"Iteration {result.job.last_iteration}{origin}: {tv.explain(result).headline}", flush=True)
+    finally:
+        results.close()
+        signal.signal(signal.SIGTERM, default_handler)
     return result

@@ -3,7 +3,7 @@ import pytest
 
 from tests.core.jumpers.histories import both_ways, chain, history_of, papers_figures, walk
 from tiltvalidation.core.jumpers.fates import follow_particles
-from tiltvalidation.core.jumpers.migration import choose_window, measure_migration
+from tiltvalidation.core.jumpers.migration import choose_counted_iterations, measure_migration
 from tiltvalidation.core.jumpers.paper import jumper_shares
 
 
@@ -74,7 +74,7 @@ def test_the_window_runs_from_convergence_and_never_into_the_seeding():
     classes = walk([np.eye(2)] * 19, [1, 1], 50)
     classes[0] = 1
     history = history_of(classes)
-    windows = [choose_window(history, *given) for given in [(12, None), (None, None), (12, 3), (12, 99)]]
+    windows = [choose_counted_iterations(history, *given) for given in [(12, None), (None, None), (12, 3), (12, 99)]]
     assert [history.iterations[rows[0]] for rows in windows] == [12, 15, 18, 3]
 
 

@@ -4,28 +4,30 @@ import dataclasses
 import math
 import os
 from pathlib import Path
-from typing import List, Optional, Sequence, Tuple, Union
+from typing import Dict, List, Mapping, Optional, Sequence, Tuple, Union
 
 from tqdm import tqdm
 
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.jumpers.analyse import analyse_history, own_groups
-from tiltvalidation.core.jumpers.history import History
+from tiltvalidation.core.jumpers.history import History, history_without_particles
 from tiltvalidation.core.jumpers.job import Job, Note
 from tiltvalidation.core.jumpers.maps.result import MapEvidence, MapSource
 from tiltvalidation.core.jumpers.options import JumperOptions
 from tiltvalidation.core.jumpers.result import JumperResult
 from tiltvalidation.core.symmetry_names import parse_symmetry
 from tiltvalidation.io.cache import cached
+from tiltvalidation.io.cryosparc import job as cryosparc_job
 from tiltvalidation.io.frealign import job as frealign_job
 from tiltvalidation.io.images.stacks import find_file
 from tiltvalidation.io.jobs.history import HistoryReader, JobHistory, list_job
-from tiltvalidation.io.jobs.listing import IterationFiles, Listing
+from tiltvalidation.io.jobs.listing import IterationFiles, Listing, check_class_count
 from tiltvalidation.io.output import AnyPath
 from tiltvalidation.io.relion import iteration as relion_iteration
 from tiltvalidation.io.relion.job import named_iteration
 
 JobPaths = Union[AnyPath, Sequence[AnyPath]]
+MapPaths = Union[Sequence[AnyPath], Mapping[int, AnyPath]]
 
 _NEED_THE_FILES = ("last_iteration", "mask", "symmetry")
 
@@ -38,15 +40,45 @@ class _Weighed:
 
 
 def analyse_jumpers(
-    job: JobPaths, options: Optional[JumperOptions] = None, threads: Optional[int] = None, progress: bool = False
+    job: Optional[JobPaths] = None,
+    options: Optional[JumperOptions] = None,
+    threads: Optional[int] = None,
+    progress: bool = False,
+    *,
+    maps: MapPaths = (),
 ) -> JumperResult:
-    """Analyse a classification by RELION, FREALIGN or cisTEM.
+    """Tell whether a classification has converged, and which distinct states its classes hold.
 
-    `job` is its folder, its root name or any of its iteration files; each stands for the whole job. For a job that
-    was continued in other folders, give the last one, or all of them in order.
+    Parameters
+    ----------
+    job : path or list of paths, optional
+        A job of RELION, FREALIGN or cisTEM, given by its folder, its root name or any of its iteration files. For a
+        job that was continued in other folders, give the last one, or all of them in order. Or the folder of a
+        cryoSPARC classification, or a particle file with classes. These two keep no history, so their convergence is
+        unknown.
+    options : JumperOptions, optional
+        The defaults need no tuning.
+    threads : int, optional
+        By default, as many as there are cores.
+    progress : bool
+        Whether to show progress bars.
+    maps : list of paths, or dict of class number to path, optional
+        The maps of classes 1, 2, ..., in place of the job's own. Without a job, the maps alone are compared.
+
+    Returns
+    -------
+    JumperResult
+
+    Raises
+    ------
+    InputError
+        If the files are missing, damaged or of unrelated jobs, or an option does not fit the job.
     """
-    paths, options = job_paths(job), options or JumperOptions()
-    listing = list_job(paths, options.last_iteration)
+    options, given_maps = options or JumperOptions(), _number_maps(maps)
+    if given_maps and not job:
+        return _analyse_maps_alone(given_maps, options, threads, progress)
+    paths = job_paths(job or [])
+    listing = dataclasses.replace(list_job(paths, options.last_iteration), given_maps=given_maps)
 
     def read() -> JobHistory:
         with tqdm(total=len(listing.iterations), desc="Reading", unit="iteration", disable=not progress) as bar:
@@ -70,7 +102,7 @@ def regroup(result: JumperResult, options: JumperOptions) -> JumperResult:
 def job_paths(job: JobPaths) -> List[Path]:
     paths = [job] if isinstance(job, (str, os.PathLike)) else job
     if not paths:
-        raise InputError("No job was given: name a classification's folder, root or iteration file.")
+        raise InputError("No job was given: name a classification's folder or particle file, or its class maps.")
     return [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 (links are kept, as the job's paths need)
 
 
@@ -92,23 +124,65 @@ def analyse_job(
     own_groups(options, history)
     last = next(files for files in listing.iterations if files.number == history.iterations[-1])
     job = _describe_job(listing, last, read)
-    notes = [*listing.notes, *read.notes, *_history_notes(history, listing, paths[-1])]
+    notes = [*listing.notes, *read.notes, *_history_notes(history, listing, paths)]
     maps = None
     if options.use_maps and job.class_maps:
         source, mask_notes = _map_source(job, last, history.n_classes, options)
         maps, notes = _weigh_maps(source, history, threads, progress), notes + mask_notes
     elif options.use_maps and job.dimensions == 3:
-        notes.append(Note("maps_missing", last.number))
-    inputs = {"job": str(paths[-1]), **{f"earlier_job_{n}": str(path) for n, path in enumerate(paths[:-1], 1)}}
+        notes.append(Note("maps_missing", last.number) if job.has_history else Note("no_maps"))
+    inputs = {"job": str(paths[-1])} if paths else {}
+    inputs.update({f"earlier_job_{number}": str(path) for number, path in enumerate(paths[:-1], 1)})
+    inputs.update({f"map_{number}": path for number, path in listing.given_maps.items()})
     return analyse_history(history, maps, options, ids=read.ids, job=job, notes=notes, inputs=inputs)
 
 
+def _number_maps(maps: MapPaths) -> Dict[int, str]:
+    if isinstance(maps, (str, os.PathLike)):
+        maps = [maps]
+    numbered = dict(maps.items() if isinstance(maps, Mapping) else enumerate(maps, 1))
+    if min(numbered, default=1) < 1:
+        raise InputError(f"A map is given for class {min(numbered)}: count the classes from 1.")
+    check_class_count(max(numbered, default=0), "The list of maps")
+    return {number: str(Path(path).absolute()) for number, path in sorted(numbered.items())}
+
+
+def _analyse_maps_alone(
+    maps: Dict[int, str], options: JumperOptions, threads: Optional[int], progress: bool
+) -> JumperResult:
+    if len(maps) < 2 or not options.use_maps:
+        raise InputError("Without particles only maps can be compared: give two or more, and leave them in use.")
+    notes = [Note("no_history"), Note("no_particles")]
+    listing = Listing("maps", [IterationFiles(1, [])], notes=notes, has_history=False, given_maps=maps)
+    read = JobHistory(history_without_particles(list(maps)), None, [], [])
+    return analyse_job([], listing, read, options, threads, progress)
+
+
+def _match_maps(maps: Dict[int, str], history: History, source: Path) -> Dict[int, str]:
+    """The user's maps by class. After a selection of classes, such as 2, 5 and 7, three maps are those of the three."""
+    occupied = [number for number, size in enumerate(history.sizes[-1], 1) if size]
+    if maps.keys() >= set(occupied):
+        return maps
+    if list(maps) != list(range(1, len(occupied) + 1)):
+        raise InputError(
+            f"{source} has particles in the classes {', '.join(map(str, occupied))}, but there are {len(maps)} maps: "
+            "give one map for each class, in the order of their numbers."
+        )
+    return dict(zip(occupied, maps.values()))
+
+
 def _describe_job(listing: Listing, last: IterationFiles, read: JobHistory) -> Job:
-    if listing.program == "relion":
+    dimensions, class_maps = 3, listing.given_maps
+    if class_maps and last.data:
+        class_maps = _match_maps(class_maps, read.history, last.data[0])
+    elif listing.program == "relion" and listing.has_history:
         dimensions = relion_iteration.read_dimensions(last.data[0])
         class_maps = relion_iteration.find_class_maps(last.data[0], read.history.n_classes)
-    else:
-        dimensions, class_maps = 3, frealign_job.find_class_maps(last)
+    elif listing.program == "cryosparc":
+        found = cryosparc_job.find_class_maps(last.data[0])
+        class_maps = {number: path for number, path in found.items() if number <= read.history.n_classes}
+    elif listing.has_history:
+        class_maps = frealign_job.find_class_maps(last)
     status = listing.exit_status or ("unfinished" if listing.planned_iterations else "unknown")
     return Job(
         program=listing.program,
@@ -119,10 +193,13 @@ def _describe_job(listing: Listing, last: IterationFiles, read: JobHistory) -> J
         data_stamps=read.data_stamps,
         class_maps=class_maps if dimensions == 3 else {},
         dimensions=dimensions,
+        has_history=listing.has_history,
     )
 
 
-def _history_notes(history: History, listing: Listing, named: Path) -> List[Note]:
+def _history_notes(history: History, listing: Listing, paths: List[Path]) -> List[Note]:
+    if not listing.has_history:
+        return []
     first, last = listing.iterations[0].number, history.iterations[-1]
     notes = []
     if len(history.iterations) == 1 and last > 1:
@@ -131,7 +208,7 @@ def _history_notes(history: History, listing: Listing, named: Path) -> List[Note
         notes.append(Note("early_iterations_missing", first))
     subsets = [number for row, number in enumerate(history.iterations) if history.is_subset(row)]
     notes += [Note("subsets", number) for number in subsets[-1:]]
-    number = named_iteration(named)
+    number = named_iteration(paths[-1])
     return notes + ([Note("later_iterations", number)] if number is not None and number < last else [])
 
 

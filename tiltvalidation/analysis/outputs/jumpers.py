@@ -1,13 +1,15 @@
 """The files that let a user carry on from a jumper analysis."""
 
 from pathlib import Path
-from typing import Dict
+from typing import Dict, Mapping
 
 import numpy as np
 
 from tiltvalidation.core.errors import InputError
+from tiltvalidation.core.jumpers.job import Job
 from tiltvalidation.core.jumpers.options import group_name
 from tiltvalidation.core.jumpers.result import JumperResult
+from tiltvalidation.io.cryosparc.job import split_dataset
 from tiltvalidation.io.frealign.particles import split_parameters
 from tiltvalidation.io.jobs.history import read_columns
 from tiltvalidation.io.jobs.listing import IterationFiles
@@ -19,13 +21,24 @@ MAX_PROBABILITY_COLUMNS = 20
 
 def write_files(result: JumperResult, folder: Path) -> None:
     """Each group's particles and map, the stable and the jumping particles, and a table of all particles."""
-    _check_unchanged(result)
-    (_write_star_files if result.job.program == "relion" else _write_parameter_files)(result, folder)
-    write_number_table(folder / "particles.csv", particle_columns(result))
+    if result.job.data_files:
+        write_selections(result.job, result.particles.last_class, folder, particle_selections(result))
+        write_number_table(folder / "particles.csv", particle_columns(result))
     if result.maps and result.options.use_maps:
         from tiltvalidation.analysis.jumpers.class_maps import write_class_maps  # here, since it loads scipy
 
         write_class_maps(result.maps, result.groups, folder)
+
+
+def write_selections(job: Job, classes: np.ndarray, folder: Path, selections: Mapping[str, np.ndarray]) -> None:
+    """Write a particle file for each named mask, shape (N,), of the particles whose last `classes` these are."""
+    _check_unchanged(job, classes)
+    if job.program == "relion":
+        split_star(job.data_files[0], {folder / f"{name}.star": rows for name, rows in selections.items()})
+    elif job.program in ("frealign", "cistem"):
+        _write_parameter_files(job, classes, folder, selections)
+    else:
+        _write_converted_files(job, folder, selections)
 
 
 def particle_selections(result: JumperResult) -> Dict[str, np.ndarray]:
@@ -54,9 +67,8 @@ def particle_columns(result: JumperResult, probabilities: bool = True) -> Dict[s
     return columns
 
 
-def _check_unchanged(result: JumperResult) -> None:
+def _check_unchanged(job: Job, classes: np.ndarray) -> None:
     """Rows are picked by position, so the files must be those that were analysed, or true copies."""
-    job, classes = result.job, result.particles.last_class
     files = IterationFiles(job.last_iteration, [Path(name) for name in job.data_files])
     if files.stamps() == job.data_stamps[: len(files.data)]:
         return
@@ -65,16 +77,24 @@ def _check_unchanged(result: JumperResult) -> None:
         raise InputError(f"{job.data_files[0]} has changed since it was analysed: analyse the job again.")
 
 
-def _write_star_files(result: JumperResult, folder: Path) -> None:
-    targets = {folder / f"{name}.star": rows for name, rows in particle_selections(result).items()}
-    split_star(result.job.data_files[0], targets)
+def _write_converted_files(job: Job, folder: Path, selections: Mapping[str, np.ndarray]) -> None:
+    """Another program's particles are written as RELION's files. cryoSPARC's are also written in its own format."""
+    from tiltvalidation.io.particles import read_particles, write_particles  # here, since it loads scipy
+
+    source = Path(job.data_files[0])
+    if job.program == "cryosparc":
+        split_dataset(source, {folder / f"{name}.cs": rows for name, rows in selections.items()})
+        if read_particles(source, poses=False).images is None:  # the passthrough file, which names them, is absent
+            return
+    particles = read_particles(source, poses=None, images=True)
+    for name, rows in selections.items():
+        write_particles(folder / f"{name}.star", particles.take(np.flatnonzero(rows)))
 
 
-def _write_parameter_files(result: JumperResult, folder: Path) -> None:
+def _write_parameter_files(job: Job, classes: np.ndarray, folder: Path, selections: Mapping[str, np.ndarray]) -> None:
     """A particle's pose holds only for its own class's map, so its row is taken from that class's file."""
-    selections = particle_selections(result)
-    for number, source in enumerate(map(Path, result.job.data_files), 1):
-        members = result.particles.last_class == number
+    for number, source in enumerate(map(Path, job.data_files), 1):
+        members = classes == number
         targets = {
             folder / f"{name}_r{number}{source.suffix}": rows & members
             for name, rows in selections.items()

@@ -13,7 +13,7 @@ from tiltvalidation.core.jumpers.fates import follow_particles
 from tiltvalidation.core.jumpers.history import History
 from tiltvalidation.core.jumpers.job import Job, Note
 from tiltvalidation.core.jumpers.maps.result import MapEvidence
-from tiltvalidation.core.jumpers.migration import choose_window, measure_migration
+from tiltvalidation.core.jumpers.migration import choose_counted_iterations, measure_migration
 from tiltvalidation.core.jumpers.options import JumperOptions, parse_groups
 from tiltvalidation.core.jumpers.paper import apply_paper_recipe
 from tiltvalidation.core.jumpers.result import JumperResult
@@ -32,7 +32,7 @@ def analyse_history(
     """The keyword arguments only describe the job, and pass into the result."""
     steps = history.step_counts()
     convergence = find_convergence(history, steps)
-    rows = choose_window(history, convergence.iteration, options.window)
+    rows = choose_counted_iterations(history, convergence.iteration, options.window)
     migration = measure_migration(history, steps, rows, options.cutoff) if len(rows) > 1 else None
     decision = decide(history.sizes[-1], migration, maps if options.use_maps else None, own_groups(options, history))
     if not rows and options.groups is None:  # classes that were only just seeded are alike, whatever the sample holds

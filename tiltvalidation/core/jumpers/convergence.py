@@ -22,6 +22,8 @@ MAX_FORECAST = 50  # iterations
 
 def find_convergence(history: History, steps: np.ndarray) -> Convergence:
     """The earliest iteration from which the run is steady to its end. `steps` is `history.step_counts()`."""
+    if len(history.iterations) == 1 and history.first_classified == 0:
+        return Convergence(None, ["no_history"], [], math.nan, None, False)
     rows = _judged_rows(history)
     recent = [history.moved[row] for row in history.last_rows(STEADY_STEPS + 1)[1:]]
     moved = float(np.mean(recent)) if recent else math.nan

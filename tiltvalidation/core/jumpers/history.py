@@ -4,6 +4,7 @@ Classes carry the job's own numbers, from 1; 0 is a particle with no class yet. 
 at index k - 1. A "row" is a position in `History.iterations`, and a "step" goes from one row to the next.
 """
 
+import dataclasses
 from dataclasses import dataclass
 from typing import List, Optional, Sequence
 
@@ -34,8 +35,10 @@ class History:
     image_size_px: List[Optional[int]]
     visited_fraction: List[float]
     moved: List[float]  # the share of visited particles that changed class since the iteration before, or NaN
-    first_classified: int  # rows before this one hold the seeding; T if all do
-    mini_batches: bool  # a gradient run, in which visiting subsets is the method and not a warm-up
+    first_classified: int  # the rows before this one only deal the particles out at random (the seeding); T if all do
+    mini_batches: (
+        bool  # subsets are the method, as in a gradient run or in cisTEM, and not a warm-up before full passes
+    )
 
     @property
     def n_particles(self) -> int:
@@ -91,10 +94,15 @@ class History:
         return counts[:, 1:] / counts.sum(axis=1, keepdims=True)
 
 
-def build_history(iterations: Sequence[Iteration], n_classes: int, mini_batches: bool = False) -> History:
-    """Join iterations that list the same particles in the same order."""
+def build_history(
+    iterations: Sequence[Iteration], n_classes: int, mini_batches: bool = False, seeded: bool = True
+) -> History:
+    """Join iterations that list the same particles in the same order.
+
+    `seeded` says that iteration 1 is where the job dealt out its classes, and not a number given to final classes.
+    """
     classes = np.array([each.classes for each in iterations], np.min_scalar_type(n_classes))
-    visited_fraction = [int(np.count_nonzero(each.visited)) / len(each.visited) for each in iterations]
+    visited_fraction = [int(np.count_nonzero(each.visited)) / max(len(each.visited), 1) for each in iterations]
     likelihood = np.full((len(iterations), n_classes), np.nan)
     for row, (each, fraction) in enumerate(zip(iterations, visited_fraction)):
         if each.class_likelihood is not None and fraction:
@@ -108,9 +116,16 @@ def build_history(iterations: Sequence[Iteration], n_classes: int, mini_batches:
         image_size_px=[each.image_size_px for each in iterations],
         visited_fraction=visited_fraction,
         moved=[each.moved for each in iterations],
-        first_classified=_first_classified(iterations),
+        first_classified=_first_classified(iterations) if seeded else 0,
         mini_batches=mini_batches,
     )
+
+
+def history_without_particles(classes: Sequence[int]) -> History:
+    """The record of classes that are known only by their maps. Each has the size 1, which gives them equal weight."""
+    nobody = Iteration(1, np.zeros(0, np.uint8), np.zeros(0, bool), np.nan, None, None)
+    history = build_history([nobody], max(classes), seeded=False)
+    return dataclasses.replace(history, sizes=np.bincount(classes)[None, 1:])
 
 
 def _first_classified(iterations: Sequence[Iteration]) -> int:

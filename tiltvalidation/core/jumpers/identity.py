@@ -17,10 +17,11 @@ def match_rows(wanted: np.ndarray, keys: np.ndarray) -> Optional[np.ndarray]:
 
 
 def find_unvisited(same_class: np.ndarray, same_likelihood: np.ndarray, subset_size: Optional[float]) -> np.ndarray:
-    """A row outside the iteration's subset is copied from the iteration before, to the last digit of its likelihood.
+    """(N,) which rows lay outside an iteration's subset.
 
-    Where the size of the subset is not known, such rows must be many, and other stayers must show that a visit does
-    change the likelihood.
+    RELION copies such a row from the iteration before, to the last digit of its likelihood. Where the size of the
+    subset is not known, copied rows count only if they are many, and if the likelihood did change for other particles
+    that kept their class.
     """
     copied = same_class & same_likelihood
     if subset_size is None:
@@ -28,3 +29,10 @@ def find_unvisited(same_class: np.ndarray, same_likelihood: np.ndarray, subset_s
     else:
         is_subset = subset_size < len(copied)
     return copied & is_subset
+
+
+def class_agreement(before: np.ndarray, after: np.ndarray) -> float:
+    """Cohen's kappa of two assignments of the same particles: 1 if they are equal, and 0 if they agree by chance."""
+    length = int(max(before.max(), after.max())) + 1
+    by_chance = np.bincount(before, minlength=length) @ np.bincount(after, minlength=length) / len(before) ** 2
+    return float((np.mean(before == after) - by_chance) / (1 - by_chance)) if by_chance < 1 else 0.0

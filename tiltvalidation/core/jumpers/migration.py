@@ -23,7 +23,7 @@ _Z_975 = 1.96
 _T_975 = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26)  # Student's t for 1 to 9 degrees of freedom
 
 
-def choose_window(history: History, convergence_iteration: Optional[int], window: Optional[int]) -> range:
+def choose_counted_iterations(history: History, convergence_iteration: Optional[int], window: Optional[int]) -> range:
     """The rows to count migration over: those asked for, else all since convergence, else the last few."""
     if window is None and convergence_iteration is not None:
         window = len(history.iterations) - history.iterations.index(convergence_iteration)

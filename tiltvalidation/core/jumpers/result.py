@@ -16,6 +16,7 @@ from tiltvalidation.core.results import Result
 
 # Why a run has not converged.
 CRITERIA = (
+    "no_history",  # only the final classes are known, so convergence is unknown
     "too_few_iterations",  # fewer than STEADY_STEPS steps between iterations that classified all particles
     "moved_fraction",  # still rising or falling
     "class_sizes",  # particles flow one way
@@ -65,7 +66,7 @@ class Convergence:
     unmet: List[str]  # from CRITERIA; empty if converged
     drifting_classes: List[int]  # those that still grow or shrink
     moved_fraction: float  # mean over the last STEADY_STEPS steps; NaN if there are none
-    iterations_needed: Optional[int]  # more, before convergence can be confirmed; None if converged
+    iterations_needed: Optional[int]  # more, before convergence can be confirmed; None if converged or unknown
     needed_is_minimum: bool  # the trends show no end yet, so `iterations_needed` is only a lower bound
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,9 +14,18 @@ from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.jumpers.history import History, Iteration, build_history
 from tiltvalidation.core.jumpers.identity import find_unvisited, match_rows
 from tiltvalidation.core.jumpers.job import Note
+from tiltvalidation.io.cores import count_cores
 from tiltvalidation.io.files import TruncatedError, open_input
 from tiltvalidation.io.frealign import job as frealign_job
-from tiltvalidation.io.jobs.listing import Columns, IterationFiles, Listing, NoIterationsError, check_class_count
+from tiltvalidation.io.jobs import final_classes
+from tiltvalidation.io.jobs.listing import (
+    Columns,
+    IterationFiles,
+    Listing,
+    NoIterationsError,
+    check_class_count,
+    unrelated_jobs,
+)
 from tiltvalidation.io.relion import iteration as relion_iteration
 from tiltvalidation.io.relion import job as relion_job
 
@@ -42,6 +50,7 @@ class _Read:
     stamps: List[str]
     iteration: Iteration
     notes: List[Note]
+    confirmed: Optional[bool]  # whether RELION's own count of the moves is that of the files; None if it gives none
 
 
 @dataclass(frozen=True)
@@ -60,17 +69,24 @@ def list_job(paths: Sequence[Path], last_iteration: Optional[int] = None) -> Lis
     roots = [relion_job.find_root(path) for path in paths]
     if all(roots):
         return relion_job.list_job(list(filter(None, roots)), last_iteration)
-    root = frealign_job.find_root(paths[0]) if len(paths) == 1 else None
-    if root:
-        return frealign_job.list_job(root, last_iteration)
-    raise NoIterationsError(
-        f"{paths[roots.index(None)]} has no iterations of a classification (such as run_it001_data.star or "
-        "name_1_r1.par): give the job's folder, its root name, or one of its iteration files."
-    )
+    path = paths[roots.index(None)]
+    root = frealign_job.find_root(path)
+    listing = frealign_job.list_job(root, last_iteration, path) if root else final_classes.list_classes(path)
+    if listing is None:
+        raise NoIterationsError(
+            f"{path} has no iterations of a classification (such as run_it001_data.star, name_1_r1.par or "
+            "J1_00042_particles.cs): give the job's folder, its root name, one of its iteration files, or a particle "
+            "file with classes."
+        )
+    if len(paths) > 1:
+        raise unrelated_jobs(*paths[:2])
+    return listing
 
 
 def read_columns(program: str, files: IterationFiles) -> Columns:
-    return (relion_iteration if program == "relion" else frealign_job).read_columns(files)
+    """One iteration's particles, from the files of one of `PROGRAMS`."""
+    readers = {"relion": relion_iteration, "frealign": frealign_job, "cistem": frealign_job}
+    return readers.get(program, final_classes).read_columns(files)
 
 
 class HistoryReader:
@@ -82,13 +98,35 @@ class HistoryReader:
 
     def __init__(self, threads: Optional[int] = None, watched: bool = False) -> None:
         self._watched = watched
-        self._threads = min(threads or os.cpu_count() or 1, MAX_READERS)
+        self._threads = min(threads or count_cores(), MAX_READERS)
         self._read: List[_Read] = []
         self._latest: List[_Rows] = []  # two, so that the last can be read again if it is rewritten
         self._first: Columns
 
     def read(self, listing: Listing, on_iteration: Callable[[], object] = lambda: None) -> JobHistory:
-        """Every whole iteration. Only the last may be half written, and is then left out with a note."""
+        """Every whole iteration of the latest run. What is left out is named in a note.
+
+        Only the last iteration may be half written. Iterations that do not follow from those before them are what an
+        earlier run with the same command and seed left behind.
+        """
+        notes = self._read_new(listing, on_iteration)
+        end = self._end_of_run()
+        if end < len(self._read):
+            stale = listing.iterations[end]
+            listing = dataclasses.replace(listing, iterations=listing.iterations[:end], exit_status=None)
+            notes = [*self._read_new(listing, lambda: None), Note("stale_iterations", stale.number, str(stale.data[0]))]
+        return self._assemble(listing, notes)
+
+    def _end_of_run(self) -> int:
+        """The first iteration that does not follow from the one before it, or else the number of those read.
+
+        RELION's count of moves then fails at that one step. An edited file makes it fail at both steps that touch it.
+        """
+        checks = [read.confirmed for read in self._read]
+        steps = range(1, len(checks) - 1)
+        return next((row for row in steps if checks[row - 1 : row + 2] == [True, False, True]), len(checks))
+
+    def _read_new(self, listing: Listing, on_iteration: Callable[[], object]) -> List[Note]:
         stamps = [files.stamps() for files in listing.iterations]
         self._forget_changed(stamps)
         waiting, notes = listing.iterations[len(self._read) :], []
@@ -107,7 +145,7 @@ class HistoryReader:
                 earlier = self._read[-1].iteration.number
                 raise TruncatedError(f"{error} To go on without it, set the last iteration to {earlier}.") from None
             notes.append(Note("incomplete_iteration", last.number, str(last.data[0])))
-        return self._assemble(listing, notes)
+        return notes
 
     def _forget_changed(self, stamps: List[List[str]]) -> None:
         """Drop the iterations from the first changed one on, or all if the columns before that one are gone."""
@@ -116,12 +154,15 @@ class HistoryReader:
         del self._read[kept if self._latest else 0 :]
 
     def _add(self, files: IterationFiles, columns: Columns, stamps: List[str], listing: Listing) -> None:
+        if files.stamps() != stamps:
+            raise TruncatedError(f"{files.data[0]} changed while it was read: wait until it is fully written.")
         if not self._read:
             self._first = dataclasses.replace(columns, likelihood=None)
         self._check_whole(files, columns, listing)
         rows = _Rows(columns, self._find_order(columns, files.data[0], listing.iterations[0].data[0]))
         iteration = self._describe(files, rows)
-        self._read.append(_Read(stamps, iteration, self._check_moves(files, iteration, rows)))
+        confirmed = self._confirm_moves(files, iteration)
+        self._read.append(_Read(stamps, iteration, self._check_matching(files, rows, confirmed), confirmed))
         self._latest = [*self._latest[-1:], rows]
 
     def _check_whole(self, files: IterationFiles, columns: Columns, listing: Listing) -> None:
@@ -156,12 +197,17 @@ class HistoryReader:
         classes, likelihood = rows.take(rows.columns.classes), rows.columns.likelihood
         visited, moved = (classes > 0) & (files.number > 0), np.nan
         carried: Union[int, np.ndarray] = 0
+        same_class, old_likelihood = np.ones(len(classes), bool), np.zeros(len(classes))  # RELION's value for "none"
         if self._read:
             before, carried = self._latest[-1], self._read[-1].iteration.classes
             same_class = classes == before.take(before.columns.classes)
-            if likelihood is not None and before.columns.likelihood is not None:
-                same_likelihood = rows.take(likelihood) == before.take(before.columns.likelihood)
-                visited &= ~find_unvisited(same_class, same_likelihood, files.subset_size)
+            if before.columns.likelihood is not None:
+                old_likelihood = before.take(before.columns.likelihood)
+        if likelihood is not None:
+            visited &= ~find_unvisited(same_class, rows.take(likelihood) == old_likelihood, files.subset_size)
+        if rows.columns.skipped is not None:
+            visited &= ~rows.take(rows.columns.skipped)
+        if self._read:
             moved = np.count_nonzero(visited & ~same_class) / max(int(np.count_nonzero(visited)), 1)
         classes = np.where(visited, classes, carried)
         _check_classes(classes, rows.columns.n_classes, files.data[0])
@@ -169,20 +215,24 @@ class HistoryReader:
         small = classes.astype(np.min_scalar_type(classes.max()))
         return Iteration(files.number, small, visited, moved, sums, rows.columns.image_size_px)
 
-    def _check_moves(self, files: IterationFiles, now: Iteration, rows: _Rows) -> List[Note]:
+    def _confirm_moves(self, files: IterationFiles, now: Iteration) -> Optional[bool]:
+        is_next = bool(self._read) and files.number == self._read[-1].iteration.number + 1
+        if files.reported_moved is None or not is_next or not now.visited.all():
+            return None
+        return bool(abs(now.moved - files.reported_moved) <= _REPORTED_PRECISION)
+
+    def _check_matching(self, files: IterationFiles, rows: _Rows, confirmed: Optional[bool]) -> List[Note]:
         """RELION's own count of the moves shows whether the particles were matched rightly.
 
         That is in doubt where copies of one image, which only their order tells apart, have been reordered.
         """
-        if not self._read:
+        if confirmed or not self._read:
             return []
-        reported = files.reported_moved if files.number == self._read[-1].iteration.number + 1 else None
-        reordered = not np.array_equal(rows.columns.names, self._latest[-1].columns.names)
-        in_doubt = reordered and rows.columns.ids is None and len(np.unique(rows.columns.names)) < len(now.classes)
-        if reported is None or not now.visited.all():
+        names = rows.columns.names
+        reordered = not np.array_equal(names, self._latest[-1].columns.names)
+        in_doubt = reordered and rows.columns.ids is None and len(np.unique(names)) < len(names)
+        if confirmed is None:
             return [Note("reordered_copies", files.number, str(files.data[0]))] * in_doubt
-        if abs(now.moved - reported) <= _REPORTED_PRECISION:
-            return []
         if in_doubt:
             raise InputError(
                 f"{files.data[0]} repeats image names and has its rows in another order than the iteration before, "
@@ -196,16 +246,18 @@ class HistoryReader:
         if not iterations:
             raise NoIterationsError(f"{path} only repeats the job's input: wait for the first iteration.")
         n_classes = max(last.columns.n_classes or 0, *(int(each.classes.max()) for each in iterations))
-        if n_classes < 2 and (last.columns.n_classes or iterations[-1].number > 1):
+        n_classes = max([n_classes, *listing.given_maps])
+        if n_classes < 2 and (last.columns.n_classes or iterations[-1].number > 1 or not listing.has_history):
             raise InputError(f"{path} has no more than one class: give a classification into two or more.")
         if not iterations[-1].classes.any():
             raise InputError(f"{path} has no particle in any class: give the files as the classifier wrote them.")
-        if len(self._read) == 1 and listing.program == "relion" and not (last.columns.closed or listing.succeeded):
+        may_be_cut = listing.program == "relion" and listing.has_history and not listing.succeeded
+        if len(self._read) == 1 and may_be_cut and not last.columns.closed:
             notes = [*notes, Note("end_not_confirmed", iterations[-1].number, str(path))]
         if last.order is not None:
             rows = np.argsort(last.order)
             iterations = [dataclasses.replace(i, classes=i.classes[rows], visited=i.visited[rows]) for i in iterations]
-        history = build_history(iterations, n_classes, listing.mini_batches)
+        history = build_history(iterations, n_classes, listing.mini_batches, seeded=listing.has_history)
         doubts = [note for read in self._read for note in read.notes]
         return JobHistory(history, last.columns.ids, self._read[-1].stamps, doubts[:1] + notes)
 

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Iterable, List, Optional, Sequence
+from typing import Dict, Iterable, List, Optional, Sequence
 
 import numpy as np
 
@@ -42,8 +42,10 @@ class Listing:
     iterations: List[IterationFiles]
     exit_status: Optional[str] = None  # "finished", "failed" or "aborted", if the program left word
     planned_iterations: Optional[int] = None
-    mini_batches: bool = False
+    mini_batches: bool = False  # see `History.mini_batches`
     notes: List[Note] = field(default_factory=list)
+    has_history: bool = True  # see `Job.has_history`
+    given_maps: Dict[int, str] = field(default_factory=dict)  # by class; the user's, which replace the job's own
 
     @property
     def succeeded(self) -> bool:
@@ -62,6 +64,7 @@ class Columns:
     n_classes: Optional[int]  # where the files state it
     image_size_px: Optional[int]
     closed: bool  # the files end as their program ends them
+    skipped: Optional[np.ndarray] = None  # bool; the rows that the program flags as not visited in this iteration
 
 
 def stamp(path: Path) -> str:
@@ -92,6 +95,15 @@ def only_root(roots: Iterable[str], folder: Path) -> str:
             f"name one of them, as in {folder / first}."
         )
     return first
+
+
+def unrelated_jobs(earlier: Path, later: Path) -> InputError:
+    """The error for two paths that were given as parts of one job, but are not."""
+    return InputError(
+        f"{later} does not continue {earlier}: name several jobs only if each continues the one before. "
+        "To set separate classifications side by side, analyse each into its own folder and run: "
+        "tiltvalidation compare DIR DIR --out DIR"
+    )
 
 
 def check_class_count(n_classes: int, source: object) -> None:

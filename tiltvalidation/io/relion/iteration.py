@@ -60,7 +60,7 @@ def sibling(data_file: Path, ending: str) -> Path:
 def read_settings(data_file: Path, kind: str) -> Settings:
     """The settings in this iteration's `optimiser`, `model` or `sampling` file."""
     path = sibling(data_file, f"{kind}.star")
-    if not path.is_file():
+    if not (data_file.name.endswith("_data.star") and path.is_file()):
         return Settings()
     try:
         return _settings(read_star(path, until=f"{kind}_general"))

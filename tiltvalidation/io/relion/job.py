@@ -15,6 +15,7 @@ from tiltvalidation.io.jobs.listing import (
     check_no_gaps,
     names_in,
     only_root,
+    unrelated_jobs,
 )
 from tiltvalidation.io.relion.iteration import Settings, read_settings, sibling
 
@@ -51,14 +52,16 @@ def named_iteration(path: Path) -> Optional[int]:
 
 def list_job(roots: Sequence[Path], last_iteration: Optional[int]) -> Listing:
     """The history that ends in the last of `roots`. Each root continues the one before it."""
-    roots = list(roots)
+    roots = list(dict.fromkeys(roots))
     while (parent := _parent(roots[0])) and parent not in roots:
         roots.insert(0, parent)
     saved: List[_Saved] = []
     notes: List[Note] = []
-    for root in roots:
+    for earlier, root in zip([roots[0], *roots], roots):
         run, stale = _current_run(root)
         if saved:
+            if not _continues(saved, run[0]):
+                raise unrelated_jobs(earlier, root)
             notes.append(Note("continued", run[0].number))
         saved = _join(saved, run)
     notes += [Note("stale_iterations", each.number, str(each.data)) for each in stale[:1]]
@@ -71,26 +74,35 @@ def list_job(roots: Sequence[Path], last_iteration: Optional[int]) -> Listing:
     whole_passes = bool(known) and not gradient and not any(o.count("rlnDoFastSubsetOptimisation") for o in known)
     iterations = [_describe(each, whole_passes) for each in saved]
     check_iteration_count(iterations)
-    iterations, spacing = _without_gaps(iterations, may_be_sparse=gradient or not known)
-    notes += [Note("sparse_iterations")] * (spacing > 1)
+    iterations = _without_gaps(iterations, _longest_step(saved) if gradient or not known else 1)
+    notes += [Note("sparse_iterations")] * (iterations[-1].number - iterations[0].number >= len(iterations))
     return Listing("relion", iterations, status, planned, gradient, notes)
 
 
-def exit_status(folder: Path, since: float = -math.inf) -> Optional[str]:
-    """How a job in this folder last ended, if it left word since that time."""
-    markers = {status: folder / f"RELION_JOB_EXIT_{word}" for status, word in _EXIT_FILES.items()}
-    left = [(path.stat().st_mtime, status) for status, path in markers.items() if path.is_file()]
-    return max(left)[1] if left and max(left)[0] >= since else None
+def exit_markers(folder: Path) -> Dict[Path, str]:
+    """The empty files by which a job says how it ended, each with the status that it stands for."""
+    return {folder / f"RELION_JOB_EXIT_{word}": status for status, word in _EXIT_FILES.items()}
+
+
+def leaves_exit_marker(data_file: Path) -> bool:
+    """Whether the job that wrote this file leaves an exit marker in the same folder when it ends."""
+    path = abort_file(data_file)
+    return path is not None and path.parent.samefile(data_file.parent)
 
 
 def abort_file(data_file: Path) -> Optional[Path]:
-    """The file whose creation stops the job, if that was started with `--pipeline_control`."""
+    """The file whose creation stops the job, if that was started with `--pipeline_control`.
+
+    A copy of a job quotes the original's command, whose paths may lead to the original. So the control folder counts
+    only if it is the one that holds `data_file`, or lies in it.
+    """
     optimiser = read_settings(data_file, "optimiser")
     control = optimiser.argument("--pipeline_control")
     if control is None:
         return None
     folder = _from_project(optimiser, data_file.parent, control)
-    return folder / ABORT_FILE if folder.is_dir() else None
+    is_own = data_file.parent.resolve() in (folder.resolve(), *folder.resolve().parents)
+    return folder / ABORT_FILE if is_own and folder.is_dir() else None
 
 
 def _from_project(optimiser: Settings, folder: Path, name: str) -> Path:
@@ -149,6 +161,21 @@ def _implied_parent(root: Path) -> Optional[Path]:
     return root.with_name(max(earlier, key=starts.__getitem__)) if earlier and family != root.name else None
 
 
+def _continues(parent: List[_Saved], first: _Saved) -> bool:
+    """Whether a run that starts with the iteration `first` is a continuation of `parent`.
+
+    A continuation keeps its parent's seed, and starts by writing one of the parent's iterations again.
+    """
+    if not first.optimiser.command:
+        is_continuation = first.number > parent[0].number
+    else:
+        is_continuation = first.optimiser.argument("--continue") is not None
+    repeated = [first, *(each for each in parent if each.number == first.number)]
+    seeds = {each.optimiser.text("rlnRandomSeed") for each in (parent[-1], first)}
+    likelihoods = {read_settings(each.data, "model").number("rlnLogLikelihood") for each in repeated}
+    return is_continuation and len(seeds - {None}) < 2 and len(likelihoods - {None}) < 2
+
+
 def _join(parent: List[_Saved], child: List[_Saved]) -> List[_Saved]:
     """A continuation starts by writing its first iteration again. The parent's copy is the one known to be whole."""
     kept = [each for each in parent if each.number <= child[0].number]
@@ -159,8 +186,7 @@ def _current_run(root: Path) -> Tuple[List[_Saved], List[_Saved]]:
     """A root's iterations, and the later ones that an earlier run left and the present one has not overwritten."""
     files = _roots_in(root.parent)[root.name]
     saved = [_Saved(number, data, read_settings(data, "optimiser")) for number, data in files]
-    ends = [row for row in range(1, len(saved)) if not _follows(saved[row - 1], saved[row])]
-    end = min([*ends, _older_from(saved)])
+    end = next((row for row in range(1, len(saved)) if not _follows(saved[row - 1], saved[row])), len(saved))
     return saved[:end], saved[end:]
 
 
@@ -173,26 +199,15 @@ def _follows(before: _Saved, after: _Saved) -> bool:
     return named_iteration(Path(new.argument("--continue") or "")) in (before.number, after.number)
 
 
-def _older_from(saved: List[_Saved]) -> int:
-    """The row from which files are older than those before them, as when the same command was run again.
-
-    Copying and editing change times too, so every kind of file must show that one break, and no other.
-    """
-    breaks = []
-    for ending in ("data.star", "model.star", "optimiser.star"):
-        paths = [sibling(each.data, ending) for each in saved]
-        if all(path.is_file() for path in paths):
-            times = [path.stat().st_mtime for path in paths]
-            rows = [row for row in range(1, len(times)) if times[row] < times[row - 1]]
-            clean = len(rows) == 1 and times[-1] < times[rows[0] - 1] - _CLOCK_SLACK_S
-            breaks.append(rows[0] if clean else len(saved))
-    return breaks[0] if len(breaks) > 1 and len(set(breaks)) == 1 else len(saved)
-
-
 def _exit_status_after(last: _Saved) -> Optional[str]:
-    """Word that is older than the last iteration, or of success before the planned end, is from an earlier run."""
+    """How the job ended, if it left a marker.
+
+    A marker is empty, so only its date can show that an earlier run left it. So can a success before the planned end.
+    """
     written = (last.optimiser.source or last.data).stat().st_mtime
-    status = exit_status(last.data.parent, written - _CLOCK_SLACK_S)
+    markers = exit_markers(last.data.parent)
+    left = [(path.stat().st_mtime, status) for path, status in markers.items() if path.is_file()]
+    status = max(left)[1] if left and max(left)[0] >= written - _CLOCK_SLACK_S else None
     early = last.number < (last.optimiser.count("rlnNumberOfIterations") or 0)
     return None if status == "finished" and early else status
 
@@ -211,17 +226,20 @@ def _describe(saved: _Saved, whole_passes: bool) -> IterationFiles:
     return IterationFiles(saved.number, [saved.data], model if model.is_file() else None, size, moved, followed)
 
 
-def _without_gaps(iterations: List[IterationFiles], may_be_sparse: bool) -> Tuple[List[IterationFiles], int]:
-    """The iterations that form a history, and their spacing.
+def _longest_step(saved: List[_Saved]) -> int:
+    """How many iterations may lie between two saved ones.
 
-    Gradient runs save every tenth or so. Gentle clean leaves the last, and any that other jobs have used.
+    A gradient run saves every tenth or so, and also each one that visits all the particles. Where no optimiser file
+    states the interval, the commonest one is taken.
     """
-    gaps = [after.number - before.number for before, after in zip(iterations, iterations[1:])]
-    if may_be_sparse and len(gaps) > 1:
-        spacing = Counter(gaps[:-1]).most_common(1)[0][0]
-    elif gaps and min(gaps) > 1:
-        return iterations[-1:], 1
-    else:
-        spacing = 1
-    check_no_gaps(iterations, spacing)
-    return iterations, spacing
+    stated = max(each.optimiser.count("rlnSgdWriteEverySubset") or 0 for each in saved)
+    gaps = [after.number - before.number for before, after in zip(saved, saved[1:-1])]
+    return stated or (Counter(gaps).most_common(1)[0][0] if gaps else 1)
+
+
+def _without_gaps(iterations: List[IterationFiles], longest_step: int) -> List[IterationFiles]:
+    """The iterations that form a history. Gentle clean leaves only the last, and any that other jobs have used."""
+    if all(after.number - before.number > longest_step for before, after in zip(iterations, iterations[1:])):
+        return iterations[-1:]
+    check_no_gaps(iterations, longest_step)
+    return iterations

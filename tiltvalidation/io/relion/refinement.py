@@ -7,14 +7,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import List, Optional, Sequence
 
+import numpy as np
+
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.io.files import TruncatedError
 from tiltvalidation.io.jobs.listing import names_in
+from tiltvalidation.io.particles import read_particles
 from tiltvalidation.io.relion.iteration import read_settings, sibling
 from tiltvalidation.io.relion.job import find_root, list_job
 from tiltvalidation.io.star.read import read_star
 
 _MAP_ENDING = re.compile(r"(?:half([12])_)?class([0-9]{3,})\.mrc")
+
+# The final pass starts from converged poses, and turns them by a few degrees. Unrelated poses differ by 90 or more.
+_LARGEST_FINAL_TURN_DEG = 30
 
 
 @dataclass(frozen=True)
@@ -41,13 +47,36 @@ class Refinement:
 def read_refinement(paths: Sequence[Path]) -> Refinement:
     """A job, given by its folder, its root name or one of its files. Several paths continue one another."""
     roots = [_root_of(path.absolute()) for path in paths]
-    numbered = [(files.number, files.data[0]) for files in list_job(roots, None).iterations]
+    listing = list_job(roots, None)
+    numbered = [(files.number, files.data[0]) for files in listing.iterations]
     number, last = numbered[-1]
     final = roots[-1].with_name(f"{roots[-1].name}_data.star")
-    if final.is_file():
+    is_rerun = any(note.code == "stale_iterations" for note in listing.notes)
+    if final.is_file() and not is_rerun and _is_final_pass(final, last):
         numbered.append((number + 1, final))
     symmetry = read_settings(last, "sampling").text("rlnSymmetryGroup") or "C1"
     return Refinement(roots[-1], symmetry, [Iteration(number, data, _find_maps(data)) for number, data in numbered])
+
+
+def _is_final_pass(final: Path, last: Path) -> bool:
+    """Whether the files without an iteration number follow from the last iteration, and not from an earlier run.
+
+    Only auto-refinement writes them, and only once the resolution has stopped improving. Before RELION 4 they have no
+    optimiser file whose seed could be compared, so the poses are compared too.
+    """
+    before, after = (read_settings(path, "optimiser") for path in (last, final))
+    if 0 in (before.number("rlnDoAutoRefine"), before.number("rlnNumberOfIterWithoutResolutionGain")):
+        return False
+    if len({before.text("rlnRandomSeed"), after.text("rlnRandomSeed")} - {None}) > 1:
+        return False
+    try:
+        old, new = (read_particles(path).rotations for path in (last, final))
+    except TruncatedError:
+        return False
+    if old is None or new is None or len(old) != len(new):
+        return False
+    cosines = (np.einsum("nij,nij->n", old, new) - 1) / 2
+    return bool(np.median(cosines) > math.cos(math.radians(_LARGEST_FINAL_TURN_DEG)))
 
 
 def _root_of(path: Path) -> Path:

@@ -15,6 +15,7 @@ from tiltvalidation.io.star.write import write_block
 from tiltvalidation.io.text.table import Table
 
 _BATCH_BYTES = 1 << 19
+_MOST_OPEN_FILES = 100  # some systems allow a process only 256
 
 
 def split_star(source: AnyPath, targets: Mapping[Path, np.ndarray]) -> None:
@@ -24,6 +25,12 @@ def split_star(source: AnyPath, targets: Mapping[Path, np.ndarray]) -> None:
 
 def copy_rows(table: Table, targets: Mapping[Path, np.ndarray]) -> None:
     """Copy a table's file, byte for byte, to each target, leaving out the rows that are not under its mask."""
+    waiting = list(targets.items())
+    for start in range(0, len(waiting), _MOST_OPEN_FILES):
+        _copy_rows_at_once(table, dict(waiting[start : start + _MOST_OPEN_FILES]))
+
+
+def _copy_rows_at_once(table: Table, targets: Mapping[Path, np.ndarray]) -> None:
     with contextlib.ExitStack() as files:
         source = files.enter_context(open_input(table.source))
         outputs = []

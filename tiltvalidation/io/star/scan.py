@@ -74,7 +74,7 @@ def scan_star(path: AnyPath) -> Iterator[Union[Line, Rows]]:
             words = _split(raw)
             if n_columns and words and not _is_keyword(words):
                 stream.seek(-len(raw), 1)
-                rows = _read_rows(stream, str(path), number, n_columns, size)
+                rows = _read_rows(stream, raw, str(path), number, n_columns, size)
                 yield rows
                 number, in_header, size = int(rows.lines[-1]) + 1, False, min(4 * size, _CHUNK_BYTES)
                 continue
@@ -104,13 +104,15 @@ def _is_keyword(words: List[bytes]) -> bool:
     return len(words) == 1 and (words[0] == b"loop_" or words[0].startswith(b"data_"))
 
 
-def _read_rows(stream: BinaryIO, source: str, number: int, n_columns: int, size: int) -> Rows:
-    """The rows in about `size` bytes, the first of them on line `number`. Leaves the stream after the last one."""
+def _read_rows(stream: BinaryIO, first: bytes, source: str, number: int, n_columns: int, size: int) -> Rows:
+    """The rows in about `size` bytes, from `first` on line `number`. Leaves the stream after the last one."""
     start = stream.tell()
     stream.seek(size, 1)
     size += len(stream.readline(MAX_LINE_BYTES))  # measured first, since joining two reads would copy the chunk
     stream.seek(start)
     chunk = stream.read(size)
+    if chunk[: chunk.find(b"\n") + 1 or None] != first:
+        raise TruncatedError(f"{source} changed while it was read: wait until it is fully written.")
     raw = np.frombuffer(chunk, np.uint8)
     marked = b'"' in chunk or b"'" in chunk or b"#" in chunk
     bounds, firsts, counts, spans = find_words(

@@ -6,7 +6,14 @@ from typing import List
 from tiltvalidation.core.jumpers.result import JumperResult
 from tiltvalidation.report.phrases import count
 
-PROGRAMS = {"relion": "RELION", "frealign": "FREALIGN", "cistem": "cisTEM"}
+PROGRAMS = {
+    "relion": "RELION",
+    "frealign": "FREALIGN",
+    "cistem": "cisTEM",
+    "cryosparc": "cryoSPARC",
+    "xmipp": "Xmipp",
+    "maps": "3D",
+}
 STATUSES = {
     "finished": "",
     "unknown": "",
@@ -18,6 +25,13 @@ STATUSES = {
 NOTES = {
     "only_last_iteration": "Only iteration {iteration} is left, as after a gentle clean, so there is no migration to "
     "count.",
+    "no_history": "Only the final classes were given, and no earlier iterations. So it is not known whether the "
+    "classification converged, or which particles changed class.",
+    "no_particles": "No particles were given, so the sizes of the classes are not known. Each map has the same weight.",
+    "no_maps": "No class maps were given, so none could be compared.",
+    "counted_from_zero": "cryoSPARC counts its classes from 0, and this analysis from 1: its class 0 is class 1 here.",
+    "earlier_jobs": "The folder holds other refinements too. This one starts at round {iteration}; to analyse "
+    "another, name one of its files.",
     "early_iterations_missing": "The files start at iteration {iteration}, so the run may have converged before that.",
     "incomplete_iteration": "Iteration {iteration} is half written, and was left out ({file}).",
     "stale_iterations": "The files from iteration {iteration} on belong to an earlier run, and were left out ({file}).",
@@ -34,7 +48,12 @@ NOTES = {
     "If the files were edited, do not trust the migration.",
     "mask_missing": "The job's mask, {file}, was not found, so the maps were compared without it.",
     "maps_missing": "The class maps of iteration {iteration} are not there, so they could not be compared.",
-    "cannot_stop": "The job could not be stopped, since it was not started with --pipeline_control.",
+    "cannot_stop": "The job could not be stopped, since it was not started with --pipeline_control for this folder.",
+    "stop_failed": "The job had converged, but could not be stopped. {detail}",
+    "ended_before_watch": "The job had already ended when the watch began. If it is about to run again, this result "
+    "is that of the earlier run.",
+    "not_seen_running": "No iteration has been written since the watch began, so these files may be those of an "
+    "earlier run.",
     "gave_up_waiting": "Nothing new appeared for too long after iteration {iteration}, so the watch ended.",
 }
 
@@ -42,7 +61,8 @@ NOTES = {
 def job_notes(result: JumperResult) -> List[str]:
     job = result.job
     notes = [
-        NOTES[note.code].format(iteration=note.iteration, file=PurePath(note.file or "").name) for note in result.notes
+        NOTES[note.code].format(iteration=note.iteration, file=PurePath(note.file or "").name, detail=note.detail)
+        for note in result.notes
     ]
     status = STATUSES[job.status].format(iteration=job.last_iteration, saved=count(job.iterations_saved, "iteration"))
     return [status, *notes] if status else notes

@@ -7,6 +7,7 @@ from tiltvalidation.core.jumpers.result import STEADY_STEPS, FlaggedClass, Jumpe
 from tiltvalidation.report.phrases import listing
 
 CRITERIA = {
+    "no_history": "only the final classes are known, and one iteration shows no trend",
     "too_few_iterations": f"there are not yet {STEADY_STEPS + 1} iterations that classified all the particles",
     "moved_fraction": "the share of particles that change class has not levelled off",
     "class_sizes": "particles still flow one way, into or out of {classes}",

@@ -21,7 +21,8 @@ def classes(result: JumperResult) -> Table:
         size = sum(int(sizes[name - 1]) for name in group)
         remark = " ".join(f"Class {name} {flag_phrase(flagged[name])}." for name in group if name in flagged)
         label = str(position) if position <= len(result.groups) else "none"
-        rows.append((label, ", ".join(map(str, group)), f"{size:,}", percent(size / result.n_particles), remark))
+        counted = (f"{size:,}", percent(size / result.n_particles)) if result.n_particles else (ABSENT, ABSENT)
+        rows.append((label, ", ".join(map(str, group)), *counted, remark))
     notes = (
         ["These groups are kept apart for lack of evidence: they are not states."] if result.n_states is None else []
     )

@@ -51,11 +51,16 @@ def key_numbers(result: JumperResult) -> List[KeyNumber]:
         KeyNumber("Changing class", percent(result.convergence.moved_fraction), "per iteration, at the end"),
         KeyNumber("Published rule", count(len(paper.groups), "group"), published),
     ]
+    if not job.has_history:
+        states, _, particles, *_ = numbers
+        numbers = [states, KeyNumber("Converged", "unknown", "no iterations were given")]
+        numbers += [particles] * bool(result.n_particles)
     return [each for each in numbers if each.value != ABSENT]
 
 
 def tables(result: JumperResult) -> List[Table]:
-    return [jumper_tables.classes(result), *jumper_tables.pairs(result), jumper_tables.beside_paper(result)]
+    published = [jumper_tables.beside_paper(result)] if result.job.has_history else []
+    return [jumper_tables.classes(result), *jumper_tables.pairs(result), *published]
 
 
 def methods(result: JumperResult) -> str:
@@ -78,6 +83,13 @@ def methods(result: JumperResult) -> str:
         outcome = f"This gave {_states(result)} (classes {_groups(result)})."
     left_out = [f"class {each.number} {FLAGS[each.flag]}" for each in result.decision.flagged]
     flags = [] if result.options.groups or not left_out else [f"Not counted: {listing(left_out)}."]
+    if not job.has_history:
+        particles = f" of {count(result.n_particles, 'particle')}" if result.n_particles else ""
+        start = (
+            f"The final {count(result.n_classes, 'class')} of a 3D classification{particles} were compared in "
+            f"tiltvalidation {__version__}. No earlier iterations were available, so convergence was not assessed."
+        )
+        return " ".join([start, *evidence, outcome, *flags])
     return " ".join(
         [
             f"A {PROGRAMS[job.program]} classification of {count(result.n_particles, 'particle')} into "
@@ -93,7 +105,7 @@ def methods(result: JumperResult) -> str:
 
 
 def _one_iteration(result: JumperResult) -> bool:
-    return any(note.code == "only_last_iteration" for note in result.notes)
+    return any(note.code in ("only_last_iteration", "no_history") for note in result.notes)
 
 
 def _compared(result: JumperResult) -> bool:
@@ -129,11 +141,13 @@ def _headline(result: JumperResult) -> str:
     converged = result.convergence_iteration is not None
     course = f"The classification converged at iteration {result.convergence_iteration}"
     if not converged:
-        course = "Convergence cannot be told" if _one_iteration(result) else "The classification has not converged"
+        course = "Convergence is unknown" if _one_iteration(result) else "The classification has not converged"
     if result.options.groups:
         return f"{course}; you have chosen {count(len(result.groups), 'group')}."
     if result.n_states is None:
         return f"{course}, {'but' if converged else 'and'} the number of states cannot be told."
+    if _one_iteration(result):
+        return f"{course}; the classes hold {_states(result)}."
     return f"{course}{' and' if converged else '; provisionally, it'} holds {_states(result)}."
 
 
@@ -220,4 +234,6 @@ def _how_to_tell(result: JumperResult) -> str:
         return "Check the particles and the reference, and classify again with more particles or fewer classes."
     if result.job.dimensions == 2:
         return "Compare the class averages by eye: a 2D classification has no maps to test."
+    if not result.job.has_history:
+        return "Analyse the particles again, together with the map of each class."
     return "Analyse the job again with its last iteration's class maps in place and in use."
