@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
-PROGRAMS = {"relion": "relion_refine", "gui": "Xvfb"}
+PROGRAMS = {"relion": "relion_refine", "gui": "Xvfb", "slurm": "slurmctld"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

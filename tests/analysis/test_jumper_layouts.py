@@ -411,7 +411,7 @@ def test_a_frealign_cycle_needs_the_file_of_every_class(tmp_path):
 
 
 def test_rows_that_cistem_skipped_are_not_stayers(tmp_path):
-    rng, classes = np.random.default_rng(0), mixing_classes(20, 1500)
+    rng, classes = np.random.default_rng(1), mixing_classes(20, 1500)
     current = classes[1].copy()
     for cycle, drawn in enumerate(classes[1:], 1):
         used = rng.random(len(current)) < 0.3

@@ -57,3 +57,12 @@ def project(tmp_path_factory):
 
     with new_project(tmp_path_factory.mktemp("projects")) as created:
         yield created
+
+
+@pytest.fixture
+def slurm(project):
+    """A real queue, which Scipion knows by the name `tests.scipion.slurm.QUEUE`."""
+    from tests.scipion.slurm import running_slurm
+
+    with running_slurm(Path(project.getLocalConfigHosts())):
+        yield

@@ -1,5 +1,6 @@
 """Jumper analysis in a real project, chained after real RELION classifications."""
 
+import contextlib
 import dataclasses
 import shutil
 from pathlib import Path
@@ -25,7 +26,7 @@ from tiltvalidation.analysis.jumpers.classification import analyse_jumpers
 from tiltvalidation.analysis.simulate.classification import simulate_classification
 from tiltvalidation.core.jumpers.options import ClassificationOptions, JumperOptions
 from tiltvalidation.protocols import ProtTiltValJumpers
-from tiltvalidation.protocols.protocol_jumpers import FROM_FOLDER
+from tiltvalidation.protocols.protocol_jumpers import FROM_CLASSES, FROM_FOLDER
 
 pytestmark = pytest.mark.relion
 
@@ -53,10 +54,10 @@ def matrices_by_id(classes):
     return {p.getObjId(): p.getTransform().getMatrix() for members in classes for p in members}
 
 
-def assert_same_poses(ours, theirs):
+def assert_same_poses(ours, theirs, atol=1e-9):
     ours, theirs = matrices_by_id(ours), matrices_by_id(theirs)
     assert ours.keys() == theirs.keys()
-    np.testing.assert_allclose([ours[id] for id in theirs], list(theirs.values()), atol=1e-9)
+    np.testing.assert_allclose([ours[id] for id in theirs], list(theirs.values()), atol=atol)
 
 
 def import_mask(project, folder, data):
@@ -260,6 +261,40 @@ def test_a_job_folder_gives_the_same_classes_and_exports_the_same_particles(proj
     ]
 
 
+def test_classes_without_their_run_give_the_same_states_as_the_run(project, classification, analysis):
+    given = output(classification, "outputClasses")
+    with iterations_hidden(classification):
+        alone = run(project, ProtTiltValJumpers, source=FROM_CLASSES, inputClasses=given, withholdOutputs=True)
+
+    result = alone.outputResult.loadResult()
+    assert (result.groups, result.n_states) == (analysis.outputResult.loadResult().groups, 2)
+    assert ids_by_class(alone.outputClasses) == ids_by_class(analysis.outputClasses)
+    assert_same_poses(alone.outputClasses, analysis.outputClasses, atol=1e-4)
+    assert (alone.converged.get(), alone.summary()[0][:22]) == (False, "Convergence is unknown")
+    state = output(alone, "outputLargestState")
+    reconstruction = run(project, ProtRelionReconstruct, inputParticles=state, numberOfMpi=1)
+    assert reconstruction.outputVolume.getDim() == (BOX_PX,) * 3
+
+
+def test_a_set_of_volumes_gives_the_same_states_as_the_run(project, classification, analysis):
+    alone = run(project, ProtTiltValJumpers, source=FROM_CLASSES, inputClasses=output(classification, "outputVolumes"))
+
+    assert alone.outputResult.loadResult().groups == analysis.outputResult.loadResult().groups
+    assert (alone.outputVolumes.getSize(), alone.outputVolumes.getSamplingRate()) == (2, PIXEL_ANGSTROM)
+    assert not alone.hasAttribute("outputClasses")
+
+
+@contextlib.contextmanager
+def iterations_hidden(classification):
+    files = list(Path(classification._getExtraPath()).glob("*.star"))
+    hidden = [path.rename(path.with_suffix(".hidden")) for path in files]
+    try:
+        yield
+    finally:
+        for path, original in zip(hidden, files):
+            path.rename(original)
+
+
 def test_the_poses_of_a_class_that_is_out_of_register_are_moved(project, classification, analysis):
     job = shutil.copytree(classification._getExtraPath(), Path("displaced").absolute(), symlinks=True)
     result = analysis.outputResult.loadResult()
@@ -302,15 +337,17 @@ def test_an_untouched_form_gives_the_default_options_and_stops_nothing(project):
 def test_the_form_reaches_every_option(project, tmp_path):
     mask = import_mask(project, tmp_path, np.ones((8, 8, 8)))
     protocol = new_protocol(project, ProtTiltValJumpers, mask=mask, symmetry="d2", groups="1+2", lastIteration="9")
-    fill(protocol, window="7", cutoff=0.25, minStability=0.5)
+    fill(protocol, window="7", cutoff=0.25, minStability=0.5, maxImages=900)
 
     options = protocol._getOptions()
-    assert options == JumperOptions(7, 0.25, "1+2", 0.5, 9, True, str(Path(mask.get().getFileName()).absolute()), "d2")
+    path = str(Path(mask.get().getFileName()).absolute())
+    assert options == JumperOptions(7, 0.25, "1+2", 0.5, 9, True, path, "d2", True, 900)
     assert [field.name for field in dataclasses.fields(options) if vars(options)[field.name] == field.default] == [
-        "use_maps"
+        "use_maps",
+        "use_images",
     ]
-    protocol.useMaps.set(False)
-    assert protocol._getOptions() == dataclasses.replace(options, use_maps=False, mask=None, symmetry=None)
+    fill(protocol, useMaps=False, useImages=False)
+    assert protocol._getOptions() == JumperOptions(7, 0.25, "1+2", 0.5, 9, False, None, "d2", False)
 
 
 @pytest.mark.parametrize(
@@ -321,6 +358,7 @@ def test_the_form_reaches_every_option(project, tmp_path):
         ({"cutoff": 33}, "is 33.0: give a number from"),
         ({"source": FROM_FOLDER}, "Job folder is empty"),
         ({"source": FROM_FOLDER, "jobFolder": "Class3D/job999"}, "Class3D/job999"),
+        ({"source": FROM_CLASSES}, "Classes or maps is empty"),
         ({"inputProtocol": None}, "Classification is empty"),
     ],
 )

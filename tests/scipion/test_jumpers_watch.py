@@ -11,7 +11,9 @@ from relion.protocols import ProtRelionClassify3D
 from tests.scipion.background import background, refreshed, wait_for_end, wait_until
 from tests.scipion.projects import launch, new_protocol, run
 from tests.scipion.relion_runs import STATE_SIZES, WITHOUT_ALIGNMENT, import_two_states, new_classification
-from tiltvalidation.protocols import ProtTiltValJumpers
+from tests.scipion.slurm import QUEUE, job_states
+from tiltvalidation.core.errors import InputError
+from tiltvalidation.protocols import ProtTiltValJumpers, relion_run
 
 pytestmark = [pytest.mark.relion, pytest.mark.slow]
 
@@ -109,6 +111,31 @@ def test_the_stop_option_ends_relion_and_still_gives_the_classes(project, import
     assert (job.status, job.last_iteration, job.iterations_saved) == ("stopped", 18, 32)
     assert "32" in "".join(watcher.summary())
     assert sorted(map(len, classes_of(watcher).values())) == sorted(STATE_SIZES)
+
+
+@pytest.mark.slurm
+def test_a_queued_run_is_reported_as_stopped_only_once_the_queue_has_ended_it(project, imported, slurm, monkeypatch):
+    classification = new_classification(project, *imported, numberOfIterations=50, _useQueue=True)
+    classification.setQueueParams([QUEUE, {"QUEUE_FOR_JOBS": "N"}])
+    Hold(classification, 19)
+    project.launchProtocol(classification, force=True)
+    wait_until(Path(classification._getExtraPath("relion_it019_optimiser.star")).exists)
+    fields = {"inputProtocol": classification, "stopWhenConverged": True, "useMaps": False, "useImages": False}
+
+    hosts = Path(project.getLocalConfigHosts())
+    working = hosts.read_text()
+    hosts.write_text(working.replace("scancel", "scancel --state=PENDING"))  # which spares a running job
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="was still running"):
+        patch.setattr(relion_run, "_STOP_TIMEOUT_S", 1)
+        relion_run.RelionRun(project, classification).stop()
+    assert list(job_states().values()) == ["RUNNING"]
+    assert refreshed(classification).isRunning()
+
+    hosts.write_text(working)
+    job = run(project, ProtTiltValJumpers, **fields).outputResult.loadResult().job
+    assert list(job_states().values()) == ["CANCELLED"]
+    assert refreshed(classification).isAborted()
+    assert (job.status, job.last_iteration, job.iterations_saved) == ("stopped", 18, 32)
 
 
 @pytest.mark.parametrize("ending", ["aborted", "failed", "lost"])

@@ -10,6 +10,7 @@ from pyworkflow.protocol import getUpdatedProtocol
 
 from tests.scipion.background import wait_for_end, wait_until
 from tests.scipion.projects import launch, new_protocol, output, run
+from tests.scipion.slurm import QUEUE, job_states
 from tests.scipion.tilt_runs import (
     ONE_THREAD,
     STAGE,
@@ -23,15 +24,6 @@ from tests.scipion.tilt_runs import (
 from tiltvalidation.analysis.tilt.maps import validate_maps
 from tiltvalidation.core.tilt.options import TiltOptions
 from tiltvalidation.protocols import ProtTiltValAngles, ProtTiltValMaps
-
-SHELL_AS_QUEUE = """
-[localhost]
-NAME = shell
-QUEUES = {"shell": []}
-SUBMIT_TEMPLATE = %_(JOB_COMMAND)s
-SUBMIT_COMMAND = sh %_(JOB_SCRIPT)s >&2 && echo 1
-CHECK_COMMAND = true
-"""
 
 
 @pytest.fixture(scope="module")
@@ -161,23 +153,15 @@ def test_continue_after_a_kill_keeps_the_finished_batches_and_gives_the_same_res
     assert_same_result(protocol, expected)
 
 
-@pytest.fixture
-def queue(project):
-    hosts = Path(project.getLocalConfigHosts())  # Scipion's own file, which all projects share
-    before = hosts.read_text()
-    hosts.write_text(SHELL_AS_QUEUE)
-    yield
-    hosts.write_text(before)
-
-
 @pytest.mark.slow
-def test_each_batch_can_be_a_job_of_a_queue(project, pairs, volume, expected, queue):
+@pytest.mark.slurm
+def test_each_batch_can_be_a_job_of_a_queue(project, pairs, volume, expected, slurm):
     fields = {"inputPairs": pairs, "inputMaps": [volume], "batchSize": 20, "numberOfThreads": 3, **STAGE}
     protocol = new_protocol(project, ProtTiltValMaps, _useQueue=True, **fields)
-    protocol.setQueueParams(["shell", {"QUEUE_FOR_JOBS": "Y"}])
+    protocol.setQueueParams([QUEUE, {"QUEUE_FOR_JOBS": "Y"}])
 
     project.launchProtocol(protocol)
     wait_for_end(protocol)
 
     assert_same_result(protocol, expected)
-    assert len(list(Path(protocol._getLogsPath()).glob("*.job"))) == 2
+    assert list(job_states().values()) == ["COMPLETED"] * 2

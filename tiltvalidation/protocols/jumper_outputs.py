@@ -25,14 +25,13 @@ from tiltvalidation.io.images.layout import read_layout
 from tiltvalidation.io.particles import read_particles
 from tiltvalidation.io.relion.particles import read_poses
 from tiltvalidation.protocols.protocol_base import ProtTiltValBase
-from tiltvalidation.protocols.relion_run import RelionRun
 
 
 class JumperOutputs:
     """Output class k is group k. The job's classes that are in no group follow, so that no particle is lost."""
 
     def __init__(self, protocol: ProtTiltValBase, result: JumperResult) -> None:
-        self.protocol, self.result, self.dataFile = protocol, result, result.job.data_files[0]
+        self.protocol, self.result, self.dataFile = protocol, result, next(iter(result.job.data_files), "")
         grouped = {number for group in result.groups for number in group}
         occupied = np.flatnonzero(result.history.sizes[-1]) + 1
         self.members: List[List[int]] = result.groups + [[k] for k in occupied.tolist() if k not in grouped]
@@ -43,10 +42,12 @@ class JumperOutputs:
         self.largest = int(np.bincount(result.particles.group, minlength=2)[1:].argmax()) + 1
         self.alignment = ALIGN_2D if result.job.dimensions == 2 else ALIGN_PROJ
 
-    def make(self, run: Optional[RelionRun]) -> Dict[str, Any]:
-        """The outputs by name, for the classification of `run` or else of a job folder. Empty ones are left out."""
-        if run:
-            pointer, ids = run.particles(), self.result.particles.ids
+    def make(self, pointer: Optional[Pointer]) -> Dict[str, Any]:
+        """The outputs by name. `pointer` leads to the classified particles, if they are a set of this project."""
+        if not self.result.n_particles:
+            return self._volumes()
+        if pointer is not None:
+            ids = self.result.particles.ids
             if ids is None:
                 raise InputError(f"{self.dataFile} has no rlnImageId: analyse it as a job folder.")
             source = pointer.get()
@@ -76,15 +77,17 @@ class JumperOutputs:
     def _attributes(self, pixelAngstrom: float) -> Attributes:
         """What the analysis adds to each particle, and its last pose, moved if need be to fit its merged map."""
         result, fates = self.result, self.result.particles
-        rotations, origins = read_poses(self.dataFile, pixelAngstrom)
-        if result.maps and result.options.use_maps:
-            rotations, origins = registered_poses(result.maps, result.groups, fates.last_class, rotations, origins)
-        return {
-            **poseAttributes(rotations, origins, pixelAngstrom, inPlane=self.alignment == ALIGN_2D),
+        added = {
             "_classId": self.classIds,
             "_tiltval_jobClass": fates.last_class,
             "_tiltval_stability": fates.stability.astype(float).round(6),
         }
+        if not result.job.has_history and read_particles(self.dataFile, poses=None).rotations is None:
+            return added
+        rotations, origins = read_poses(self.dataFile, pixelAngstrom)
+        if result.maps and result.options.use_maps:
+            rotations, origins = registered_poses(result.maps, result.groups, fates.last_class, rotations, origins)
+        return {**poseAttributes(rotations, origins, pixelAngstrom, inPlane=self.alignment == ALIGN_2D), **added}
 
     def _sortParticles(
         self, source: SetOfParticles, pointer: Pointer, ids: np.ndarray, attributes: Attributes

@@ -2,21 +2,25 @@
 
 import dataclasses
 import glob
+import math
 from pathlib import Path
 from typing import List, Optional
 
 from pwem.objects import SetOfClasses3D, SetOfParticles, SetOfVolumes, Volume
-from pyworkflow.object import Boolean, Integer
+from pyworkflow.object import Boolean, Integer, Pointer
 from pyworkflow.protocol import LEVEL_ADVANCED, Form, params
 
 from tiltvalidation.analysis.jumpers.classification import analyse_jumpers
 from tiltvalidation.analysis.jumpers.watch import watch_jumpers
 from tiltvalidation.analysis.results import load_result
+from tiltvalidation.convert.classes import exportClasses
 from tiltvalidation.convert.read_sets import filePath
 from tiltvalidation.convert.volumes import writeMask
 from tiltvalidation.core.errors import InputError
+from tiltvalidation.core.jumpers.job import may_be_earlier_run
 from tiltvalidation.core.jumpers.options import JumperOptions
 from tiltvalidation.core.jumpers.result import JumperResult
+from tiltvalidation.io.images.layout import read_layout
 from tiltvalidation.objects import TiltValJumperResult
 from tiltvalidation.protocols.forms import addOption, readOptions
 from tiltvalidation.protocols.jumper_outputs import JumperOutputs
@@ -24,18 +28,21 @@ from tiltvalidation.protocols.protocol_base import ProtTiltValBase
 from tiltvalidation.protocols.relion_run import RelionRun
 from tiltvalidation.report.wording import explain
 
-FROM_PROTOCOL, FROM_FOLDER = 0, 1
+FROM_PROTOCOL, FROM_FOLDER, FROM_CLASSES = 0, 1, 2
 
 
 class ProtTiltValJumpers(ProtTiltValBase):
     """Tells whether a classification has converged, and how many distinct states its classes hold.
 
-    It follows the particles that jump between classes from one iteration to the next, and compares the class maps.
-    Classes that are one state are merged. Classes that blend two states, or are too small or poor to judge, are kept
-    apart and do not count as states. The defaults need no tuning.
+    It follows the particles that jump between classes from one iteration to the next, compares the class maps, and
+    examines the particle images. Classes that hold one state are merged. Classes that blend two states, or are too
+    small or poor to judge, are kept apart and do not count as states. The defaults need no tuning.
 
-    A classification that is still running is watched: the summary and "Analyze results" follow each iteration, and
-    the outputs appear when it ends.
+    Of a RELION classification every iteration is read. One that is still running is watched: the summary and "Analyze
+    results" follow each iteration, and the outputs appear when it ends.
+
+    The 3D classes or maps of any other program, such as cryoSPARC, can be analysed too. They come without their
+    earlier iterations, so the states are found but convergence is unknown.
 
     *outputClasses*: one class for each state, with its merged map, followed by the classes that belong to no state.
     *outputVolumes*: the merged maps.
@@ -76,11 +83,12 @@ class ProtTiltValJumpers(ProtTiltValBase):
         form.addParam(
             "source",
             params.EnumParam,
-            choices=["a RELION protocol", "a job folder"],
+            choices=["a RELION protocol", "a job folder", "3D classes or maps"],
             default=FROM_PROTOCOL,
             display=params.EnumParam.DISPLAY_HLIST,
             label="Take the classification from",
-            help="A run in this project, or the files of a job that was run outside Scipion.",
+            help="A RELION run in this project; the files of a job that was run outside Scipion; or the final classes "
+            "or maps of any program.",
         )
         form.addParam(
             "inputProtocol",
@@ -94,12 +102,23 @@ class ProtTiltValJumpers(ProtTiltValBase):
             "Of a continued classification choose the last run; the earlier ones are found from it.",
         )
         form.addParam(
+            "inputClasses",
+            params.PointerParam,
+            pointerClass="SetOfClasses3D, SetOfVolumes",
+            allowsNull=True,
+            condition=f"source == {FROM_CLASSES}",
+            important=True,
+            label="Classes or maps",
+            help="From any program. Only enabled classes count. Maps alone give no sets of particles. "
+            "If the particle has symmetry, give it under the advanced options.",
+        )
+        form.addParam(
             "jobFolder",
             params.PathParam,
             condition=f"source == {FROM_FOLDER}",
             important=True,
             label="Job folder",
-            help="Such as Class3D/job012 in a RELION project, or one of its iteration files. "
+            help="Such as Class3D/job012 in a RELION project, one of its iteration files, or a cryoSPARC job. "
             "Sets of particles are made only if the job's images can be found.",
         )
         form.addParam(
@@ -128,7 +147,9 @@ class ProtTiltValJumpers(ProtTiltValBase):
             label="Mask",
             help="Compare the maps inside this mask. By default, the job's own.",
         )
-        addOption(form, "symmetry", JumperOptions, "symmetry", condition="useMaps", expertLevel=LEVEL_ADVANCED)
+        addOption(form, "symmetry", JumperOptions, "symmetry", expertLevel=LEVEL_ADVANCED)
+        addOption(form, "useImages", JumperOptions, "use_images", expertLevel=LEVEL_ADVANCED)
+        addOption(form, "maxImages", JumperOptions, "max_images", condition="useImages", expertLevel=LEVEL_ADVANCED)
 
     def _defineWorkflow(self, form: Form) -> None:
         form.addSection("Workflow")
@@ -136,7 +157,7 @@ class ProtTiltValJumpers(ProtTiltValBase):
             "stopWhenConverged",
             params.BooleanParam,
             default=False,
-            condition=f"source == {FROM_PROTOCOL} or watch",
+            condition=f"source == {FROM_PROTOCOL} or (source == {FROM_FOLDER} and watch)",
             label="Stop the job once it has converged",
             help="Spares the remaining iterations. The stopped run has no outputs of its own; those of this protocol "
             "come from its last whole iteration. A job outside Scipion must have been started with --pipeline_control, "
@@ -146,6 +167,7 @@ class ProtTiltValJumpers(ProtTiltValBase):
             "withholdOutputs",
             params.BooleanParam,
             default=False,
+            condition=f"source != {FROM_CLASSES}",
             label="Withhold outputs unless converged",
             help="If the classification has not converged, give only the result and _converged_, "
             "so that the protocols that wait for classes, particles or maps do not start.",
@@ -162,8 +184,9 @@ class ProtTiltValJumpers(ProtTiltValBase):
         if run:
             run.waitForStart()
             options = dataclasses.replace(options, mask=self._writeMask(run))
-        isWatched = run.isActive() if run else self.watch.get()
-        if isWatched:
+        if self.source == FROM_CLASSES:
+            result = self._analyseClasses(options)
+        elif run.isActive() if run else self.watch.get():
             result = self._watch(run, options)
         else:
             result = analyse_jumpers(self._getJob(), options, threads=self.numberOfThreads.get())
@@ -172,23 +195,34 @@ class ProtTiltValJumpers(ProtTiltValBase):
 
     def createOutputStep(self) -> None:
         result = load_result(self.getResultFolder())
-        converged = result.convergence_iteration is not None
+        converged = result.convergence_iteration is not None and not may_be_earlier_run(result.notes)
         outputs = {"outputResult": self._resultObject(result), "converged": Boolean(converged)}
-        if self.withholdOutputs and not converged:
+        if self.withholdOutputs and self.source != FROM_CLASSES and not converged:
             self._addToSummary("The other outputs are withheld, as the form asks.")
         else:
             numbers = {"numberOfStates": result.n_states, "convergenceIteration": result.convergence_iteration}
             outputs.update({name: Integer(value) for name, value in numbers.items() if value is not None})
-            outputs.update(JumperOutputs(self, result).make(self._getRun()))
+            outputs.update(JumperOutputs(self, result).make(self._getParticles()))
         self._publish(**outputs)
 
     # Info
 
     def _checkInputs(self) -> None:
         self._getOptions()
-        self._getJob()
+        if self.source != FROM_CLASSES:
+            self._getJob()
+        elif self.inputClasses.get() is None:
+            raise InputError("Classes or maps is empty: choose a set of 3D classes or of volumes.")
 
     # Helpers
+
+    def _analyseClasses(self, options: JumperOptions) -> JumperResult:
+        particleFile, maps = exportClasses(self.inputClasses.get(), Path(self._getExtraPath("input")))
+        if options.mask and maps:
+            path, layout = filePath(self._getExtraPath("mask.mrc")), read_layout(next(iter(maps.values())))
+            writeMask(self.mask.get(), path, layout.shape[-1], layout.pixel_angstrom)
+            options = dataclasses.replace(options, mask=path)
+        return analyse_jumpers(particleFile, options, threads=self.numberOfThreads.get(), maps=maps)
 
     def _watch(self, run: Optional[RelionRun], options: JumperOptions) -> JumperResult:
         """Keep the summary and the stored result up to date, and return the final result."""
@@ -198,10 +232,9 @@ class ProtTiltValJumpers(ProtTiltValBase):
             stop_when_converged=self.stopWhenConverged.get(),
             stop=run.stop if run else None,
             is_active=run.isActive if run else None,
+            started=run.startedAt() if run else math.inf,
             threads=self.numberOfThreads.get(),
         ):
-            if result.job.last_iteration == options.last_iteration:
-                break
             self._saveResult(result, data_files=False)
             self._store()
             self.info(f"Iteration {result.job.last_iteration}: {explain(result).headline}")
@@ -221,11 +254,18 @@ class ProtTiltValJumpers(ProtTiltValBase):
         return dataclasses.replace(readOptions(self, JumperOptions), mask=mask and filePath(mask.getFileName()))
 
     def _getRun(self) -> Optional[RelionRun]:
-        if self.source == FROM_FOLDER:
+        if self.source != FROM_PROTOCOL:
             return None
         if self.inputProtocol.get() is None:
             raise InputError("Classification is empty: choose a RELION classification.")
         return RelionRun(self.getProject(), self.inputProtocol.get())
+
+    def _getParticles(self) -> Optional[Pointer]:
+        """A pointer to the particles that were classified, if they are a set of this project."""
+        run, classes = self._getRun(), self.inputClasses.get() if self.source == FROM_CLASSES else None
+        if isinstance(classes, SetOfClasses3D):
+            return classes.getImagesPointer()
+        return run.particles() if run else None
 
     def _getJob(self) -> List[Path]:
         run = self._getRun()
