@@ -88,7 +88,6 @@ def _configure(folder):
         ports = [each.getsockname()[1] for each in (first, second)]
     values = {"host": socket.gethostname().split(".")[0], "user": getpass.getuser(), "queue": QUEUE}
     (folder / "slurm.conf").write_text(_CONFIGURATION.format(folder=folder, ports=ports, **values))
-    (folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
     (folder / "munge.key-file").touch(0o600)
     (folder / "munge.key-file").write_bytes(os.urandom(128))
     (folder / "spool").mkdir()

@@ -11,7 +11,7 @@ from typing import Callable, List, Optional
 import psutil
 from pwem.objects import VolumeMask
 from pyworkflow.object import Pointer
-from pyworkflow.project import PROJECT_DBNAME, Project
+from pyworkflow.project.project import PROJECT_DBNAME, Project
 from pyworkflow.protocol import Protocol, getProtocolFromDb, stop
 from pyworkflow.utils import getHostFullName
 
