@@ -22,10 +22,11 @@ def title(result: Result) -> str:
 
 def job_name(result: Result) -> str:
     """What was analysed, for the head of the report: the job, or else the map and the particle files."""
-    names = [result.inputs[role] for role in _NAMING_ROLES if result.inputs.get(role)]
+    if result.KIND in ("comparison", "runs"):  # these list their inputs by label
+        return ", ".join(result.inputs) if len(result.inputs) <= 4 else f"{len(result.inputs)} results"
+    names = [result.inputs[role] for role in _NAMING_ROLES if result.inputs.get(role)] or list(result.inputs.values())
     if not names:
-        names = list(result.inputs)  # a comparison lists its inputs by their labels
-        return ", ".join(names) if len(names) <= 4 else f"{len(names)} inputs"
+        return ""
     others = [] if "job" in result.inputs else [PurePath(name).name for name in names[1:]]
     return ", ".join(dict.fromkeys([str(PurePath(*PurePath(names[0]).parts[-_PATH_PARTS:])), *others]))
 

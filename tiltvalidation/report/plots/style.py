@@ -102,6 +102,7 @@ def legend_below(figure: Figure, handles: Sequence[Any], columns: int) -> None:
     legend = figure.legend(
         handles, labels, loc="lower center", ncol=columns, fontsize=SMALL, frameon=False, borderaxespad=0.1
     )
+    legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)  # it then stays put if the page is made larger
     for text in legend.get_texts():
         text.set_parse_math(False)
 
