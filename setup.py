@@ -50,7 +50,7 @@ setup(
         ],
     },
     entry_points={
-        "console_scripts": ["tiltvalidation = tiltvalidation.cli.main:main"],
+        "console_scripts": ["tiltvalidation = tiltvalidation.cli.main:run_program"],
         "pyworkflow.plugin": ["tiltvalidation = tiltvalidation"],
     },
 )

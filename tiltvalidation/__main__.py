@@ -1,7 +1,5 @@
 """`python -m tiltvalidation` is the shell command."""
 
-import sys
+from tiltvalidation.cli.main import run_program
 
-from tiltvalidation.cli.main import main
-
-sys.exit(main())
+run_program()

@@ -60,3 +60,14 @@ def test_a_report_is_not_put_beside_another_result(capsys):
     assert main(["directions", "pairs.csv", "--no-report", "--out", "other"]) == 0
     assert main(["report", "out", "--out", "other"]) == 2
     assert "holds another result" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("before", "status"), [("pass", 1), ("common.print_wrapped = lambda _: libc.exit(1)", 3)])
+def test_only_a_verdict_gives_status_1_even_if_a_c_library_ends_the_process(before, status):
+    program = (
+        "import ctypes; from tiltvalidation.cli import common, main; libc = ctypes.CDLL(None); "
+        f"{before}; main.run_program()"
+    )
+    ended = subprocess.run([sys.executable, "-c", program, *TILT.replace("35", "215").split()], capture_output=True)
+    assert ended.returncode == status
+    assert (b"opposite hand" in ended.stdout) == (status == 1)

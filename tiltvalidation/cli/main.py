@@ -1,6 +1,8 @@
 """The entry point: runs one command, and turns its outcome into an exit status."""
 
+import atexit
 import contextlib
+import ctypes
 import gc
 import io
 import os
@@ -11,6 +13,30 @@ from typing import Optional, Sequence
 from tiltvalidation.core.errors import InputError
 
 CHECK_FAILED, BAD_INPUT, CRASHED, INTERRUPTED, PIPE_CLOSED = 1, 2, 3, 130, 141
+
+
+def run_program() -> None:
+    """Run the process's own command line, and end the process with its status.
+
+    When memory runs out, OpenBLAS calls C's exit(1), which Python cannot catch. So C's exit is made to end the process
+    with the status of a crash, and the true status leaves by another way, once Python has done its own tidying up.
+    """
+    status = CRASHED
+
+    @atexit.register
+    def leave() -> None:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            with contextlib.suppress(OSError, ValueError):
+                stream.flush()
+        os._exit(status)
+
+    if os.name == "posix":
+        libc = ctypes.CDLL(None)
+        libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(CRASHED), None)
+    try:
+        status = main()
+    except SystemExit as stop:  # as from argparse, after --help or a wrong flag
+        status = stop.code if isinstance(stop.code, int) else CRASHED if stop.code else 0
 
 
 def main(arguments: Optional[Sequence[str]] = None) -> int:
@@ -43,6 +69,7 @@ def _run(arguments: Optional[Sequence[str]]) -> int:
 
     args = build_parser().parse_args(arguments)
     passed = args.run(args)
+    print(end="", flush=True)  # so that a closed pipe or a full disk is noticed here
     return CHECK_FAILED if getattr(args, "check", False) and not passed else 0
 
 

@@ -66,6 +66,8 @@ def check_outputs(folder: AnyPath, names: Iterable[str], inputs: Iterable[AnyPat
         path = folder / name
         if path.resolve() in protected:
             raise InputError(f"{path} is an input and would be overwritten: choose another output folder.")
+        if path.parent.is_file():
+            raise InputError(f"{path.parent} is a file, not a folder: move it, or choose another output folder.")
         if exists and ours is None:
             raise InputError(
                 f"{folder / LEDGER_FILE} is damaged, so earlier outputs cannot be told from your own files: "
