@@ -65,4 +65,6 @@ def slurm(project):
     from tests.scipion.slurm import running_slurm
 
     with running_slurm(Path(project.getLocalConfigHosts())):
+        project._loadHosts(None)
         yield
+    project._loadHosts(None)

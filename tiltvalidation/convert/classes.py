@@ -64,4 +64,4 @@ def _joined(parts: List[Any]) -> Any:
     fields = {name: _joined([getattr(part, name) for part in parts]) for name in vars(first)}
     if isinstance(first, Particles):
         fields["count"] = sum(part.count for part in parts)
-    return type(first)(**fields)
+    return dataclasses.replace(parts[0], **fields)

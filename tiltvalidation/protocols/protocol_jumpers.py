@@ -20,7 +20,7 @@ from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.jumpers.job import may_be_earlier_run
 from tiltvalidation.core.jumpers.options import JumperOptions
 from tiltvalidation.core.jumpers.result import JumperResult
-from tiltvalidation.io.images.layout import read_layout
+from tiltvalidation.io.images.mrc import read_map
 from tiltvalidation.objects import TiltValJumperResult
 from tiltvalidation.protocols.forms import addOption, readOptions
 from tiltvalidation.protocols.jumper_outputs import JumperOutputs
@@ -219,8 +219,8 @@ class ProtTiltValJumpers(ProtTiltValBase):
     def _analyseClasses(self, options: JumperOptions) -> JumperResult:
         particleFile, maps = exportClasses(self.inputClasses.get(), Path(self._getExtraPath("input")))
         if options.mask and maps:
-            path, layout = filePath(self._getExtraPath("mask.mrc")), read_layout(next(iter(maps.values())))
-            writeMask(self.mask.get(), path, layout.shape[-1], layout.pixel_angstrom)
+            path, example = filePath(self._getExtraPath("mask.mrc")), read_map(next(iter(maps.values())))
+            writeMask(self.mask.get(), path, example.box_px, example.pixel_angstrom)
             options = dataclasses.replace(options, mask=path)
         return analyse_jumpers(particleFile, options, threads=self.numberOfThreads.get(), maps=maps)
 
