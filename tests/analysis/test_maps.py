@@ -19,6 +19,7 @@ from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.geometry import random_rotations, rotations_from_euler, stage_rotation
 from tiltvalidation.core.matching.options import CONTRASTS, AlignOptions, TiltImageOptions
 from tiltvalidation.core.matching.phantom import phantom_blobs, phantom_map
+from tiltvalidation.core.tilt.exposures import pair_exposures
 from tiltvalidation.core.tilt.options import TiltOptions
 from tiltvalidation.io.images.mrc import read_map, write_map, write_stack
 from tiltvalidation.io.particles import read_particles
@@ -110,11 +111,12 @@ def test_the_test_uses_the_symmetry_that_the_map_has(tmp_path, true, stated, not
 
 def test_a_doubtful_contrast_withholds_the_hand_but_not_the_size(files):
     first, second = (align_particles(path, files.map) for path in files[:2])
+    partners = pair_exposures(first.particles, second.particles, STAGE)[2]
     doubtful = dataclasses.replace(second, summary=dataclasses.replace(second.summary, notes=["contrast_undecided"]))
-    assert validate_alignments([first, second], STAGE).verdict == "validated"
-    result = validate_alignments([first, doubtful], STAGE)
+    assert validate_alignments([first, second], partners, STAGE).verdict == "validated"
+    result = validate_alignments([first, doubtful], partners, STAGE)
     assert (result.verdict, result.reason) == ("inconclusive", "contrast_undecided")
-    assert validate_alignments([first, doubtful], TiltOptions(10)).verdict == "validated"
+    assert validate_alignments([first, doubtful], partners, TiltOptions(10)).verdict == "validated"
 
 
 def test_a_stated_contrast_that_the_images_contradict_is_in_doubt(files):
@@ -146,7 +148,7 @@ def test_steps_and_threads_give_exactly_the_same_result(files, tmp_path):
 class TestRefusedBeforeAnyAlignment:
     @pytest.fixture(autouse=True)
     def _no_alignment(self, monkeypatch):
-        monkeypatch.setattr(pair_alignment, "calibrate", lambda *_: pytest.fail("alignment began"))
+        monkeypatch.setattr(pair_alignment, "fit_pixel_size", lambda *_: pytest.fail("alignment began"))
 
     def test_a_missing_stack(self, files):
         files.tilted.with_suffix(".mrcs").unlink()

@@ -40,16 +40,25 @@ def file_of(particles: ParticleInput) -> Optional[str]:
 
 def open_images(particles: Particles, options: AlignOptions) -> ImageSource:
     """Check every stack and find the pixel size. No image is read yet."""
-    stacks = open_stacks(particles)
-    pixels = _pixel_sizes(particles, stacks, options)
+    stacks = open_stacks(dataclasses.replace(particles, pixel_confirmed=True) if options.pixel_angstrom else particles)
+    pixels, box = _pixel_sizes(particles, stacks, options), int(stacks.boxes_px.max())
 
     def read(rows: np.ndarray) -> ImageBatch:
         ctf = None if options.ctf == "none" else particles.take(rows).ctf
         if ctf is not None and options.ctf == "phase_flipped":
             ctf = dataclasses.replace(ctf, phase_flipped=np.ones(len(rows), bool))
-        return ImageBatch(stacks.read(rows), pixels[rows], ctf)
+        return ImageBatch(_read_padded(stacks, rows, box), pixels[rows], ctf)
 
-    return ImageSource(particles.source, stacks.box_px, pixels, read)
+    return ImageSource(particles.source, box, pixels, read, float((stacks.boxes_px * pixels).min()))
+
+
+def _read_padded(stacks: ImageStacks, rows: np.ndarray, box: int) -> np.ndarray:
+    """Optics groups may differ in their box. The padding is never used, as only the field that all share is."""
+    images, boxes = np.zeros((len(rows), box, box), np.float32), stacks.boxes_px[rows]
+    for own in np.unique(boxes):
+        middle = slice(box // 2 - own // 2, box // 2 - own // 2 + own)
+        images[boxes == own, middle, middle] = stacks.read(rows[boxes == own])
+    return images
 
 
 def _pixel_sizes(particles: Particles, stacks: ImageStacks, options: AlignOptions) -> np.ndarray:

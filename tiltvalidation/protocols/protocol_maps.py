@@ -39,9 +39,10 @@ class ProtTiltValMaps(ProtTiltValVerdictBase):
 
     Every image is aligned to every map, with no knowledge of its partner or of the tilt. If a map is right, the two
     orientations of each pair differ by the stage's tilt. Use it to check a final map and its hand, or to choose an
-    initial model.
+    initial model. The summary also gives the resolution to which the images confirm the map.
 
-    *outputVolume*: the best map. If it has the opposite hand it is mirrored, and so are the output poses.
+    *outputVolume*: the best map. If it has the opposite hand it is mirrored, and so are the output poses. If the
+    images contradict its sampling rate, it has the fitted one.
     *outputPairs*: all the pairs, aligned to that map. Later forms offer their untilted and their tilted half too.
     *outputConsistent*, *outputOutliers*: the pairs that agree with the measured tilt, and the others.
     *validated*, *kappa*, *measuredTilt*, *measuredAxis*: values that later forms can point to.

@@ -10,6 +10,7 @@ from tiltvalidation.analysis.compare import compare_results
 from tiltvalidation.analysis.tilt.angles import validate_tilt
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.tilt.simulate import random_errors
+from tiltvalidation.report.wording import explain
 
 
 def compare(**results):
@@ -49,11 +50,15 @@ def test_outliers_count_against_a_result(kappa, reason, better):
     assert (comparison.differences[0].reason, comparison.differences[0].better) == (reason, better)
 
 
-def test_a_map_and_its_mirror_image_do_not_differ_and_the_right_hand_leads():
+def test_a_map_and_its_mirror_image_differ_only_in_hand_and_the_right_one_leads():
     pairs = with_images(draw(outliers=0.1))
     comparison = compare(mirrored=realigned(pairs, lambda: turn(180)), right=validate_tilt(*pairs, STAGE))
     assert [one.verdict for one in comparison.ranking] == ["validated", "opposite_hand"]
-    assert not comparison.differences[0].real
+    assert (comparison.differences[0].reason, comparison.differences[0].better) == ("hand", "right")
+    told = explain(comparison)
+    assert told.headline == "“right” ranks first of 2, and is better than the rest."
+    assert "“right” is validated; “mirrored” has the opposite hand." in told.reason
+    assert "more pairs" not in " ".join(told.next_steps)
 
 
 @pytest.mark.parametrize("named", [True, False])

@@ -19,7 +19,7 @@ _PREPARATION = "preparation"
 
 def prepare_validation(
     untilted: ParticleInput,
-    tilted: ParticleInput,
+    tilted: Optional[ParticleInput],
     maps: Sequence[MapInput],
     options: TiltOptions,
     align_options: AlignOptions,
@@ -28,7 +28,7 @@ def prepare_validation(
 ) -> None:
     """Check the inputs and calibrate. Batches that an earlier preparation left in the folder are removed."""
     with workers(threads) as run:
-        prepared = prepare_pairs([untilted, tilted], maps, options, align_options, run)
+        prepared = prepare_pairs(untilted, tilted, maps, options, align_options, run)
     for earlier in Path(folder).glob(_batch_name("*", "*")):
         shutil.rmtree(earlier)
     _store(Path(folder, _PREPARATION), prepared)

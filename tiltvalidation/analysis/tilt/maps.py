@@ -6,44 +6,69 @@ from typing import Optional, Sequence
 import numpy as np
 
 from tiltvalidation.analysis.compare import compare_results, short_labels
-from tiltvalidation.analysis.images import MapInput, ParticleInput, load_map, open_images
-from tiltvalidation.analysis.tilt.angles import validate_tilt
+from tiltvalidation.analysis.images import MapInput, ParticleInput, load_map
+from tiltvalidation.analysis.tilt.angles import validate_partners
+from tiltvalidation.analysis.tilt.map_checks import MapChecks
 from tiltvalidation.analysis.tilt.pair_alignment import Preparation, Share, align_share, join_shares, prepare_pairs
 from tiltvalidation.analysis.workers import workers
 from tiltvalidation.core.density import mirror
-from tiltvalidation.core.matching.calibrate import Mapper
+from tiltvalidation.core.mapper import Mapper
 from tiltvalidation.core.matching.hand import mirror_poses, withhold_doubtful_hand
-from tiltvalidation.core.matching.landscape import score_trial_tilts, trial_tilts_deg
-from tiltvalidation.core.matching.matcher import in_batches
 from tiltvalidation.core.matching.options import AlignOptions
-from tiltvalidation.core.matching.projector import Projector
-from tiltvalidation.core.matching.result import Alignment, Landscape, MapScore, MapValidation
+from tiltvalidation.core.matching.result import Alignment, MapScore, MapValidation
 from tiltvalidation.core.tilt.options import CompareOptions, TiltOptions
-from tiltvalidation.core.tilt.result import TiltResult
+from tiltvalidation.core.tilt.result import Partners, TiltResult
 
 _DEFAULTS = AlignOptions()
-_LANDSCAPE_PAIRS = 96  # the picture hardly changes with more
 
 
 def validate_maps(
     untilted: ParticleInput,
-    tilted: ParticleInput,
+    tilted: Optional[ParticleInput],
     maps: Sequence[MapInput],
     options: TiltOptions,
     align_options: AlignOptions = _DEFAULTS,
     threads: Optional[int] = None,
     progress: bool = False,
 ) -> MapValidation:
-    """Align the images of both exposures to each map, test every map, and rank them."""
+    """Align the images of both exposures to each map, test every map, and rank them.
+
+    Parameters
+    ----------
+    untilted, tilted : Particles or path
+        The two exposures, which name their images. Any poses are ignored, and the picks need not be paired. If
+        `tilted` is None, `untilted` holds both exposures.
+    maps : sequence of DensityMap or path
+        One map to test, or several to rank.
+    options : TiltOptions
+        The stage's tilt and axis in degrees, the symmetry, and the tolerances.
+    align_options : AlignOptions, optional
+        Any setting of the alignment that should not come from the data.
+    threads : int, optional
+        By default all cores are used. The result does not depend on it.
+    progress : bool, optional
+        Whether to show progress bars.
+
+    Returns
+    -------
+    MapValidation
+        The verdict on the best map, the resolution in A to which it is confirmed, and every map's rank and verdict.
+
+    Raises
+    ------
+    InputError
+        If a file cannot be read, the particles cannot be paired, or a map does not fit in the images. All inputs
+        are checked before any image is aligned.
+    """
     with workers(threads) as run:
-        prepared = prepare_pairs([untilted, tilted], maps, options, align_options, run, progress)
+        prepared = prepare_pairs(untilted, tilted, maps, options, align_options, run, progress)
         return judge_maps(prepared, [align_share(prepared, run, progress=progress)], maps, run)
 
 
 def judge_maps(prepared: Preparation, shares: Sequence[Share], maps: Sequence[MapInput], run: Mapper) -> MapValidation:
     """The last stage of `validate_maps`, once all the images are aligned."""
     alignments = join_shares(prepared, shares)
-    results = [validate_alignments(pair, prepared.options) for pair in alignments]
+    results = [validate_alignments(pair, prepared.partners, prepared.options) for pair in alignments]
     sources = [reference.density.source for reference in prepared.references]
     labels, comparison, order = short_labels(sources), None, [0]
     if len(results) > 1:
@@ -53,7 +78,14 @@ def judge_maps(prepared: Preparation, shares: Sequence[Share], maps: Sequence[Ma
 
     best = order[0]
     result, pair, density = results[best], alignments[best], load_map(maps[best], prepared.align_options)
-    landscape = _landscape(prepared, best, pair, result, run)
+    checks = MapChecks(prepared, best, pair, result, run)
+    resized = dataclasses.replace(density, pixel_angstrom=prepared.references[best].pixel_angstrom)
+    confirmation = checks.confirmation(resized)
+    if not confirmation.images_made_map:
+        result = dataclasses.replace(result, confirmed_to_angstrom=confirmation.correlated_to_angstrom)
+    # Even a wrong map has a size at which it fits best, so the fit counts only if the map is borne out.
+    if result.verdict in ("validated", "opposite_hand") or confirmation.correlated_to_angstrom:
+        result, density = dataclasses.replace(result, fitted_map_pixel_angstrom=fitted_pixel(pair)), resized
     mirrored = result.verdict == "opposite_hand"
     if mirrored:
         pair = [dataclasses.replace(each, particles=mirror_poses(each.particles)) for each in pair]
@@ -65,19 +97,28 @@ def judge_maps(prepared: Preparation, shares: Sequence[Share], maps: Sequence[Ma
         ranking=[score_of(results[index], labels[index], sources[index]) for index in order],
         best_index=best,
         comparison=comparison,
-        landscape=landscape,
+        landscape=checks.landscape(),
         mirrored=mirrored,
         best_map=mirror(density) if mirrored else density,
         untilted_alignment=pair[0],
         tilted_alignment=pair[1],
+        confirmation=confirmation,
+        examples=checks.examples(),
     )
 
 
-def validate_alignments(pair: Sequence[Alignment], options: TiltOptions) -> TiltResult:
+def validate_alignments(pair: Sequence[Alignment], partners: Partners, options: TiltOptions) -> TiltResult:
     """The tilt-pair test of two alignments to one map, with the symmetry and the diameter that the map has."""
     summary = pair[0].summary
     options = dataclasses.replace(options, symmetry=summary.symmetry, diameter_angstrom=summary.diameter_angstrom)
-    return withhold_doubtful_hand(validate_tilt(pair[0].particles, pair[1].particles, options), pair)
+    return withhold_doubtful_hand(validate_partners(pair[0].particles, pair[1].particles, partners, options), pair)
+
+
+def fitted_pixel(pair: Sequence[Alignment]) -> Optional[float]:
+    """The mean of the two exposures' fitted pixel sizes of the map, in A."""
+    pixels = [each.summary.map_pixel for each in pair]
+    fitted = [each.fitted_angstrom for each in pixels if each and each.fitted_angstrom]
+    return float(np.mean(fitted)) if fitted else None
 
 
 def score_of(result: TiltResult, label: str, source: str) -> MapScore:
@@ -93,23 +134,3 @@ def score_of(result: TiltResult, label: str, source: str) -> MapScore:
         angular_accuracy_deg=result.angular_accuracy_deg,
         b_factor_angstrom2=np.nan if result.b_factor_angstrom2 is None else result.b_factor_angstrom2,
     )
-
-
-def _landscape(
-    prepared: Preparation, index: int, pair: Sequence[Alignment], result: TiltResult, run: Mapper
-) -> Landscape:
-    reference, calibration = prepared.references[index], prepared.exposures[1].findings[index].calibration
-    projector, tilts_deg = Projector(reference), trial_tilts_deg(result.options.tilt_deg)
-    images = open_images(pair[1].particles, prepared.align_options)
-    chosen = np.unique(np.linspace(0, result.n_pairs - 1, _LANDSCAPE_PAIRS).astype(int))
-    turn_deg = float(np.nan_to_num(result.in_plane_rotation_deg))
-
-    def score(pairs: np.ndarray) -> np.ndarray:
-        untilted = pair[0].particles.take(result.pairs.untilted_row[pairs])
-        tilted = pair[1].particles.take(result.pairs.tilted_row[pairs])
-        assert not (untilted.rotations is None or tilted.rotations is None or tilted.origins_angstrom is None)
-        spectra = images.read(result.pairs.tilted_row[pairs]).spectra(calibration.grid)
-        origins = tilted.origins_angstrom - reference.centre_in_images(tilted.rotations)
-        return score_trial_tilts(projector, calibration, spectra, origins, untilted.rotations, tilts_deg, turn_deg)
-
-    return Landscape(tilts_deg, np.concatenate(list(run(score, in_batches(chosen)))).mean(axis=0), len(chosen))

@@ -1,6 +1,7 @@
 """Aligns both exposures to each of several maps, in stages that separate processes can run.
 
 Each exposure is calibrated and aligned by itself: nothing of a partner or of the stated tilt reaches the search.
+They share only the map's pixel size, which is fitted to the untilted images.
 """
 
 import dataclasses
@@ -9,19 +10,22 @@ from typing import List, Optional, Sequence
 
 import numpy as np
 
-from tiltvalidation.analysis.align import align_batches, describe_alignment, progress_bar
+from tiltvalidation.analysis.align import align_batches, describe_alignment, progress_bar, summarise
 from tiltvalidation.analysis.images import MapInput, ParticleInput, file_of, load_map, load_particles, open_images
 from tiltvalidation.core.errors import InputError
-from tiltvalidation.core.matching.calibrate import Findings, Mapper, calibrate, plan_field
+from tiltvalidation.core.mapper import Mapper
+from tiltvalidation.core.matching.calibrate import Findings, calibrate
 from tiltvalidation.core.matching.likelihood import Poses, join_poses
 from tiltvalidation.core.matching.matcher import Matcher, in_batches
 from tiltvalidation.core.matching.options import AlignOptions
+from tiltvalidation.core.matching.pixel_size import check_sizes, fit_pixel_size
 from tiltvalidation.core.matching.projector import Projector, Reference
 from tiltvalidation.core.matching.reference import prepare_reference
 from tiltvalidation.core.matching.result import Alignment
 from tiltvalidation.core.particles import Particles
+from tiltvalidation.core.tilt.exposures import pair_exposures
 from tiltvalidation.core.tilt.options import TiltOptions
-from tiltvalidation.core.tilt.pairing import pair_particles
+from tiltvalidation.core.tilt.result import Partners
 
 _MAPS_AT_ONCE = 6  # that share one reading of the images; each holds some 50 MB meanwhile
 
@@ -41,8 +45,10 @@ class Preparation:
 
     options: TiltOptions
     align_options: AlignOptions
-    references: List[Reference]
+    references: List[Reference]  # at the pixel sizes that fit
+    given_pixels_angstrom: List[float]  # of each map
     exposures: List[Exposure]  # untilted, tilted
+    partners: Partners
 
 
 @dataclass(frozen=True)
@@ -62,7 +68,8 @@ def pair_options(options: TiltOptions, align_options: AlignOptions) -> AlignOpti
 
 
 def prepare_pairs(
-    pair: Sequence[ParticleInput],
+    untilted: ParticleInput,
+    tilted: Optional[ParticleInput],
     maps: Sequence[MapInput],
     options: TiltOptions,
     align_options: AlignOptions,
@@ -73,21 +80,26 @@ def prepare_pairs(
     if not maps:
         raise InputError("No map was given: give at least one to align the images to.")
     align_options = pair_options(options, align_options)
-    particles = [load_particles(each) for each in pair]
-    pair_particles(particles[0], particles[1], options.pairing)
+    second = None if tilted is None else load_particles(tilted)
+    *particles, partners = pair_exposures(load_particles(untilted), second, options)
+    files = [None, None] if tilted is None else [file_of(untilted), file_of(tilted)]
     sources = [open_images(each, align_options) for each in particles]
-    references = [prepare_reference(load_map(each, align_options), align_options) for each in maps]
-    for reference in references:
+    references, pixels = [], []
+    for density in (load_map(each, align_options) for each in maps):
+        references.append(prepare_reference(density, align_options))
+        pixels.append(density.pixel_angstrom)
         for images in sources:
-            plan_field(reference, images, align_options)
+            check_sizes(density, references[-1], images, align_options)
 
     findings = []
     with progress_bar(len(maps), progress, "Calibrating", "map") as bar:
-        for projector in map(Projector, references):
-            findings.append([calibrate(projector, images, align_options, run) for images in sources])
+        for index, each in enumerate(maps):  # read again, so that only one whole map is in memory at a time
+            fit = fit_pixel_size(load_map(each, align_options), references[index], sources[0], align_options, run)
+            references[index] = fit.projector.reference
+            findings.append([fit.findings, calibrate(fit.projector, sources[1], align_options, run)])
             bar.update()
-    exposures = [Exposure(loaded, file_of(given), found) for loaded, given, *found in zip(particles, pair, *findings)]
-    return Preparation(options, align_options, references, exposures)
+    exposures = [Exposure(loaded, file, found) for loaded, file, *found in zip(particles, files, *findings)]
+    return Preparation(options, align_options, references, pixels, exposures, partners)
 
 
 def align_share(prepared: Preparation, run: Mapper, index: int = 0, n_shares: int = 1, progress: bool = False) -> Share:
@@ -115,10 +127,13 @@ def join_shares(prepared: Preparation, shares: Sequence[Share]) -> List[List[Ali
         particles, options = exposure.particles, prepared.align_options
         images = open_images(particles, options)
         by_map = map(join_poses, zip(*(share.poses[side] for share in shares if share.poses[side])))
-        by_exposure.append(
-            [
-                describe_alignment(particles, exposure.particle_file, images, reference, findings, poses, options)
-                for reference, findings, poses in zip(prepared.references, exposure.findings, by_map)
-            ]
-        )
+        alignments = []
+        for reference, pixel, findings, poses in zip(
+            prepared.references, prepared.given_pixels_angstrom, exposure.findings, by_map
+        ):
+            summary = summarise(particles, reference, pixel, findings, options)
+            alignments.append(
+                describe_alignment(particles, exposure.particle_file, images, reference, summary, poses, options)
+            )
+        by_exposure.append(alignments)
     return [list(pair) for pair in zip(*by_exposure)]

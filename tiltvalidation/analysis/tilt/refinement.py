@@ -4,28 +4,35 @@ import dataclasses
 import math
 import os
 from pathlib import Path
-from typing import Dict, Iterator, List, Optional, Sequence, Union
+from typing import Dict, Iterator, List, Optional, Sequence, Tuple, Union
 
 import numpy as np
 
-from tiltvalidation.analysis.align import progress_bar
+from tiltvalidation.analysis.align import progress_bar, summarise
 from tiltvalidation.analysis.images import ParticleInput, load_map
 from tiltvalidation.analysis.tilt.angles import validate_tilt
 from tiltvalidation.analysis.tilt.maps import score_of, validate_alignments
-from tiltvalidation.analysis.tilt.pair_alignment import align_share, join_shares, pair_options, prepare_pairs
+from tiltvalidation.analysis.tilt.pair_alignment import (
+    Preparation,
+    align_share,
+    join_shares,
+    pair_options,
+    prepare_pairs,
+)
 from tiltvalidation.analysis.workers import workers
 from tiltvalidation.core.errors import InputError
+from tiltvalidation.core.mapper import Mapper
 from tiltvalidation.core.matching.options import AlignOptions
 from tiltvalidation.core.matching.reference import estimate_diameter
 from tiltvalidation.core.matching.result import REFINEMENT_SOURCES, RefinementProgress, RefinementStep
-from tiltvalidation.core.particles import Particles
+from tiltvalidation.core.particles import Particles, number_names
+from tiltvalidation.core.tilt.exposures import pair_exposures
 from tiltvalidation.core.tilt.options import TiltOptions
-from tiltvalidation.core.tilt.pairing import number_names, pair_particles
 from tiltvalidation.io.images.layout import strip_format
 from tiltvalidation.io.images.stacks import find_file
 from tiltvalidation.io.output import AnyPath
 from tiltvalidation.io.particles import read_particles
-from tiltvalidation.io.relion.refinement import Refinement, read_refinement
+from tiltvalidation.io.relion.refinement import IterationMap, Refinement, read_refinement
 
 _DEFAULTS = AlignOptions()
 _ENOUGH_PAIRS = 0.5  # the share that must have been in the refinement for its angles to stand for all
@@ -33,77 +40,97 @@ _ENOUGH_PAIRS = 0.5  # the share that must have been in the refinement for its a
 
 def follow_refinement(
     untilted: ParticleInput,
-    tilted: ParticleInput,
+    tilted: Optional[ParticleInput],
     job: Union[AnyPath, Sequence[AnyPath]],
     options: TiltOptions,
     align_options: AlignOptions = _DEFAULTS,
     source: Optional[str] = None,
     threads: Optional[int] = None,
     progress: bool = False,
+    job_symmetry: bool = True,
 ) -> RefinementProgress:
-    """Test each iteration by aligning the pairs to its "maps", or by the "angles" that it gave their images.
+    """Repeat the tilt-pair test at each iteration of a RELION refinement.
 
-    By default the angles are used if the pairs were in the refinement. Several jobs continue one another. The
-    job's symmetry applies unless the options state one.
+    Parameters
+    ----------
+    untilted, tilted : Particles or path
+        The two exposures. If `tilted` is None, `untilted` holds both.
+    job : path or sequence of path
+        The refinement's folder, or those of several jobs that continue one another.
+    options : TiltOptions
+        The stage's tilt and axis in degrees, and the tolerances.
+    align_options : AlignOptions, optional
+        Any setting of the alignment that should not come from the data.
+    source : {"maps", "angles"}, optional
+        Whether to align the pairs to each iteration's maps, or to take the angles that it gave their images. By
+        default the angles are used if the pairs were in the refinement.
+    threads : int, optional
+        By default all cores are used.
+    progress : bool, optional
+        Whether to show progress bars.
+    job_symmetry : bool, optional
+        By default the job's symmetry applies where the options have C1. If False, C1 is meant as it stands.
+
+    Returns
+    -------
+    RefinementProgress
+        The verdict, kappa, angular accuracy in degrees and B-factor in A^2 at each iteration.
+
+    Raises
+    ------
+    InputError
+        If a file cannot be read, the particles cannot be paired, or the job holds nothing to test.
     """
     if source not in (None, *REFINEMENT_SOURCES):
         raise InputError(f"Source is {source!r}: choose one of {', '.join(REFINEMENT_SOURCES)}.")
     refinement = read_refinement([Path(job)] if isinstance(job, (str, os.PathLike)) else [Path(each) for each in job])
-    options = _with_job_defaults(options, align_options, refinement)
-    first, second = (each if isinstance(each, Particles) else _read_names(each) for each in (untilted, tilted))
-    first_rows, second_rows, _ = pair_particles(first, second, options.pairing)
-    pair, n_pairs = [first.take(first_rows), second.take(second_rows)], len(first_rows)
+    stated = pair_options(options, align_options)
+    symmetry = refinement.symmetry if job_symmetry and stated.symmetry == "C1" else stated.symmetry
+    options = dataclasses.replace(options, symmetry=symmetry, diameter_angstrom=stated.diameter_angstrom)
+    maps = [(iteration.number, each) for iteration in refinement.iterations for each in iteration.maps]
+    named = None if tilted is None else _read_names(tilted)
+    first, second, partners = pair_exposures(_read_names(untilted), named, options)
+    pair, n_pairs = [first.take(partners.untilted_row), second.take(partners.tilted_row)], len(partners.untilted_row)
 
     n_refined = 0 if source == "maps" else _refined_pair(pair, refinement.iterations[-1].data_file)[0].count
     source = source or ("angles" if n_refined >= _ENOUGH_PAIRS * n_pairs else "maps")
-    if source == "maps":
-        steps = _from_maps([untilted, tilted], refinement, options, align_options, threads, progress)
-    elif n_refined:
+    steps: List[RefinementStep] = []
+    pixel = None
+    # The last map's diameter and pixel size serve all iterations, so that their B-factors can be compared.
+    if source == "angles":
+        if not n_refined:
+            raise InputError(f"{refinement.root} refined no pair of {first.source}: follow it by its maps instead.")
+        if maps and not options.diameter_angstrom:
+            diameter = estimate_diameter(load_map(maps[-1][1].path, stated))
+            options = dataclasses.replace(options, diameter_angstrom=diameter)
         steps, n_pairs = list(_from_angles(pair, refinement, options, progress)), n_refined
-    else:
-        raise InputError(f"{refinement.root} refined no pair of {first.source}: follow it by its maps instead.")
+    elif maps:
+        with workers(threads) as run:
+            last = prepare_pairs(untilted, tilted, [maps[-1][1].path], options, align_options, run)
+            [reference], [given], [findings] = last.references, last.given_pixels_angstrom, last.exposures[0].findings
+            pixel = summarise(first, reference, given, findings, stated).map_pixel
+            options = dataclasses.replace(options, diameter_angstrom=reference.diameter_angstrom)
+            fixed = dataclasses.replace(align_options, map_pixel_angstrom=reference.pixel_angstrom)
+            prepared = prepare_pairs(untilted, tilted, [each.path for _, each in maps], options, fixed, run, progress)
+            steps = list(_from_maps(prepared, maps, run, progress))
     if not steps:
         raise InputError(f"{refinement.root} has written no {source} yet, or they were removed: give a fuller job.")
     inputs = {"untilted": first.source, "tilted": second.source, "job": str(refinement.root)}
-    return RefinementProgress(inputs, options, pair_options(options, align_options), source, n_pairs, steps)
+    return RefinementProgress(inputs, options, pair_options(options, align_options), source, n_pairs, steps, pixel)
 
 
-def _read_names(path: AnyPath) -> Particles:
-    return read_particles(Path(path).absolute(), poses=False)
-
-
-def _with_job_defaults(options: TiltOptions, align_options: AlignOptions, refinement: Refinement) -> TiltOptions:
-    """One diameter, the last map's, serves all iterations, so that their B-factors can be compared."""
-    stated = pair_options(options, align_options)
-    maps = [each.path for iteration in refinement.iterations for each in iteration.maps]
-    diameter = stated.diameter_angstrom or (estimate_diameter(load_map(maps[-1], stated)) if maps else None)
-    symmetry = refinement.symmetry if stated.symmetry == "C1" else stated.symmetry
-    return dataclasses.replace(options, symmetry=symmetry, diameter_angstrom=diameter)
+def _read_names(given: ParticleInput) -> Particles:
+    return given if isinstance(given, Particles) else read_particles(Path(given).absolute(), poses=False)
 
 
 def _from_maps(
-    pair: Sequence[ParticleInput],
-    refinement: Refinement,
-    options: TiltOptions,
-    align_options: AlignOptions,
-    threads: Optional[int],
-    progress: bool,
-) -> List[RefinementStep]:
-    maps = [(iteration.number, each) for iteration in refinement.iterations for each in iteration.maps]
-    if not maps:
-        return []
-    with workers(threads) as run:
-        prepared = prepare_pairs(pair, [each.path for _, each in maps], options, align_options, run, progress)
-        alignments = join_shares(prepared, [align_share(prepared, run, progress=progress)])
-    return [
-        RefinementStep(
-            number,
-            each.series,
-            each.resolution_angstrom,
-            score_of(validate_alignments(aligned, options), each.path.name, str(each.path)),
-        )
-        for (number, each), aligned in zip(maps, alignments)
-    ]
+    prepared: Preparation, maps: Sequence[Tuple[int, IterationMap]], run: Mapper, progress: bool
+) -> Iterator[RefinementStep]:
+    alignments = join_shares(prepared, [align_share(prepared, run, progress=progress)])
+    for (number, each), aligned in zip(maps, alignments):
+        result = validate_alignments(aligned, prepared.partners, prepared.options)
+        score = score_of(result, each.path.name, str(each.path))
+        yield RefinementStep(number, each.series, each.resolution_angstrom, score)
 
 
 def _from_angles(

@@ -3,6 +3,7 @@
 A frequency k of an image with orientation A samples the map at q = A.T @ (kx, ky, 0). Frequencies are in 1/A.
 """
 
+import math
 from dataclasses import dataclass
 from typing import List, Tuple
 
@@ -25,6 +26,7 @@ class Reference:
     symmetry: str  # orientations are defined up to this group
     search_symmetry: str  # the group whose asymmetric unit is searched; C1 if the map lacks the stated one
     notes: List[str]
+    pixel_angstrom: float = math.nan  # that the original map was taken to have
 
     def centre_in_images(self, rotations: np.ndarray) -> np.ndarray:
         """What origins (n, 2) for the original map exceed those for this centred one by."""

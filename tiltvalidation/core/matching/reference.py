@@ -17,6 +17,8 @@ _MASK_EDGE = 0.2  # the mask falls to zero over this share of the radius
 _OFF_CENTRE = 0.1  # of the diameter
 _SURVEY_BOX_PX = 64
 _CONTOUR = 0.15  # of the peak density
+_SOLVENT_RINGS = 30  # diameter over the blur of the solvent mask
+_NEAR_PARTICLE = 0.05  # share of a voxel's surroundings that the particle may fill before it counts as no solvent
 
 
 def estimate_diameter(density: DensityMap) -> float:
@@ -37,7 +39,25 @@ def prepare_reference(density: DensityMap, options: AlignOptions) -> Reference:
     cut = _cut_out(small, background, centre, diameter / 2)
     notes = ["map_off_centre"] if np.linalg.norm(centre) > _OFF_CENTRE * diameter else []
     stated = options.symmetry
-    return check_symmetry(Reference(cut, centre, diameter, max_frequency, stated, stated, notes))
+    return check_symmetry(
+        Reference(cut, centre, diameter, max_frequency, stated, stated, notes, density.pixel_angstrom)
+    )
+
+
+def solvent_mask(data: np.ndarray, diameter_px: float) -> np.ndarray:
+    """Weights that rise from 0 in and near the particle to 1 in the solvent, for a map whose solvent is at zero."""
+    positions = np.arange(len(data))
+    blur = np.exp(-0.5 * np.square(np.subtract.outer(positions, positions) / max(diameter_px / _SOLVENT_RINGS, 1)))
+    blurs = [blur / blur.sum(axis=1).max()] * 3
+    inside = _contour(_along_axes(data, blurs)) > 0
+    return np.clip(1 - _along_axes(inside.astype(np.float32), blurs) / _NEAR_PARTICLE, 0, 1)
+
+
+def _contour(blurred: np.ndarray) -> np.ndarray:
+    """How far each voxel lies above the particle's contour, as a share of the peak."""
+    data = blurred / max(blurred.max(), blurred.min(), key=abs)  # a map may be dark on light
+    noise = 1.48 * np.median(np.abs(data[::2, ::2, ::2]))
+    return data - np.clip(4 * noise, _CONTOUR, 0.5)
 
 
 def _survey(density: DensityMap) -> Tuple[float, np.ndarray, float]:
@@ -49,12 +69,9 @@ def _survey(density: DensityMap) -> Tuple[float, np.ndarray, float]:
     positions = np.arange(box) - box // 2
     background = float(np.median(small.data[::2, ::2, ::2]))
     blur = np.exp(-0.5 * np.square(np.subtract.outer(positions, positions) * _SURVEY_BOX_PX / box))
-    data = _along_axes(small.data - np.float32(background), [blur] * 3)
-    data /= max(data.max(), data.min(), key=abs)  # a map may be dark on light
-    noise = 1.48 * np.median(np.abs(data[::2, ::2, ::2]))
-    contour = np.clip(4 * noise, _CONTOUR, 0.5)
-    inside = data > contour
-    points, mass = positions[np.argwhere(inside)[:, ::-1]] * small.pixel_angstrom, data[inside] - contour
+    data = _contour(_along_axes(small.data - np.float32(background), [blur] * 3))
+    inside = data > 0
+    points, mass = positions[np.argwhere(inside)[:, ::-1]] * small.pixel_angstrom, data[inside]
     centre = np.average(points, axis=0, weights=mass)
     radii = np.linalg.norm(points - centre, axis=1)
     order = np.argsort(radii)

@@ -1,5 +1,7 @@
 """What alignment, validation from maps and the following of a refinement return."""
 
+# ruff: noqa: RUF009 (`required` returns a dataclass field)
+
 from dataclasses import dataclass
 from typing import Dict, List, Optional
 
@@ -20,8 +22,19 @@ ALIGNMENT_NOTES = (
     "other_setting",  # the map has the stated group in another setting, `symmetry`, which was used instead
     "symmetry_missing",  # the map lacks the stated symmetry, so all orientations were searched
     "higher_symmetry",  # the map has a larger group than the stated one, `symmetry`, which was used instead
+    "pixel_mended",  # the images contradict the pixel size in the map's header, and the fitted one was used instead
+    "pixel_contradicted",  # they fit another pixel size than the one used, which the options state or no fit settled
 )
 REFINEMENT_SOURCES = ("maps", "angles")
+
+
+@dataclass(frozen=True)
+class MapPixel:
+    """The pixel size of a map."""
+
+    given_angstrom: float  # by its header, or by the options
+    used_angstrom: float
+    fitted_angstrom: Optional[float]  # at which it fits the images best; None if they show too little of it
 
 
 @dataclass(frozen=True)
@@ -37,11 +50,24 @@ class AlignmentSummary:
     contrast: str  # same or inverted
     signal: float  # the matched filter's signal-to-noise ratio in a typical image; under about 8, many are lost
     notes: List[str]  # codes from ALIGNMENT_NOTES
+    map_pixel: Optional[MapPixel] = None  # None in results of release 1.0
 
 
 @dataclass(frozen=True)
 class Alignment(Result):
-    """Particles with the orientations and origins that fit one map best."""
+    """Particles with the orientations and origins that fit one map best.
+
+    Attributes
+    ----------
+    particles : Particles
+        Every input particle, in its order, with `rotations` and `origins_angstrom` as RELION defines them.
+    summary : AlignmentSummary
+        The settings that were used, the signal, the map's fitted pixel size, and notes on anything unusual.
+    scores : ndarray, shape (n,)
+        The log-likelihood of each image at its pose, less that of pure noise.
+    particle_file : str or None
+        The file that the particles were read from, whose other columns the output keeps.
+    """
 
     KIND = "alignment"
 
@@ -49,9 +75,9 @@ class Alignment(Result):
     options: AlignOptions
     n_particles: int
     summary: AlignmentSummary
-    particles: Particles  # every input particle, in its order
-    particle_file: Optional[str]  # that they were read from, whose other columns the output keeps
-    scores: np.ndarray  # (n,), the log-likelihood of each image at its pose, less that of pure noise
+    particles: Particles
+    particle_file: Optional[str]
+    scores: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -61,6 +87,27 @@ class Landscape:
     tilts_deg: np.ndarray  # (m,), the trial rotations about x and about y; tilt t about axis a is t (cos a, sin a)
     scores: np.ndarray  # (m, m), the mean correlation, indexed [about y, about x]
     n_pairs: int  # the pairs that were averaged
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    """How well the images match the map in shells that played no part in their alignment. Arrays are by shell."""
+
+    resolution_angstrom: np.ndarray  # from coarse to fine
+    correlation: np.ndarray  # of single images with the map
+    standard_error: np.ndarray  # of that correlation, if the map were noise in the shell
+    evidence: np.ndarray  # in standard errors, that the map is right in this shell or in finer ones
+    correlated_to_angstrom: Optional[float]  # the finest shell that passes; None if none does
+    n_images: int
+    images_made_map: bool  # the map holds these images' own noise, so the correlation confirms nothing
+
+
+@dataclass(frozen=True)
+class Examples:
+    """A few pairs beside the projections of the map that they were matched to."""
+
+    pairs: np.ndarray  # (m,), places among the result's pairs, from 0
+    pictures: np.ndarray  # (m, 4, y, x), grey levels: untilted image, its projection, tilted image, its projection
 
 
 @dataclass(frozen=True)
@@ -81,7 +128,24 @@ class MapScore:
 
 @dataclass(frozen=True)
 class MapValidation(TiltResult):
-    """The tilt-pair result of the best map as it was given, with the ranking and the alignments behind it."""
+    """The tilt-pair result of the best map as it was given, with the ranking and the alignments behind it.
+
+    Attributes
+    ----------
+    confirmed_to_angstrom : float or None
+        The finest resolution to which the images bear the map out. It is None if they confirm no shell, or if they
+        are seen to have made the map. `confirmation` holds the curve.
+    fitted_map_pixel_angstrom : float or None
+        The pixel size at which the map fits the images best. It is None if the pairs show no signal.
+    ranking : list of MapScore
+        Every map's verdict and numbers, best first. `comparison` says which differences are real.
+    best_map : DensityMap
+        The best map, with the correct hand and, if its header was wrong, the fitted pixel size.
+    untilted_alignment, tilted_alignment : Alignment
+        The particles with poses that fit `best_map`.
+
+    The other attributes are those of `TiltResult`.
+    """
 
     KIND = "map"
 
@@ -94,6 +158,8 @@ class MapValidation(TiltResult):
     best_map: DensityMap = required()
     untilted_alignment: Alignment = required()
     tilted_alignment: Alignment = required()
+    confirmation: Optional[Confirmation] = None  # this and the next are None in results of release 1.0
+    examples: Optional[Examples] = None
 
 
 @dataclass(frozen=True)
@@ -108,7 +174,17 @@ class RefinementStep:
 
 @dataclass(frozen=True)
 class RefinementProgress(Result):
-    """The tilt-pair test along a refinement."""
+    """The tilt-pair test along a refinement.
+
+    Attributes
+    ----------
+    source : str
+        "maps" if the images were aligned to each iteration's maps, "angles" if the refinement's angles were tested.
+    steps : list of RefinementStep
+        The verdict and the numbers of each iteration and each of its maps.
+    map_pixel : MapPixel or None
+        The pixel size of the last map, which serves all of them. It is None if no image was aligned.
+    """
 
     KIND = "refinement"
 
@@ -118,3 +194,4 @@ class RefinementProgress(Result):
     source: str  # from REFINEMENT_SOURCES
     n_pairs: int
     steps: List[RefinementStep]  # by iteration, then series
+    map_pixel: Optional[MapPixel] = None

@@ -76,9 +76,10 @@ class ImageSource:
     """A set of images, wherever they are kept."""
 
     name: str  # for messages
-    box_px: int
+    box_px: int  # the largest; smaller images are padded to it
     pixel_angstrom: np.ndarray  # (n,)
     read: Callable[[np.ndarray], ImageBatch]  # the images in these rows
+    width_angstrom: float  # of the field that every image holds
 
     def __len__(self) -> int:
         return len(self.pixel_angstrom)

@@ -15,7 +15,6 @@ from tiltvalidation.core.tilt.uncertainty import clustered_variance
 
 _OVERLAY_PAIRS = 2000
 _NEGLIGIBLE_LOG_KAPPA = 0.01  # shared pairs can make even rounding significant
-_MIRROR_DISCOUNT = 0.97  # only so that the right hand leads its own mirror image
 _DECIDED, _UNDECIDED, _OTHER_TILT, _NO_TILT, _NO_SIGNAL = range(5)
 
 _Rows = Tuple[np.ndarray, np.ndarray]
@@ -33,7 +32,7 @@ def compare(results: Sequence[TiltResult], labels: Sequence[str], options: Compa
 
     winners = [difference(*couple).better for couple in couples]
     order = sorted(
-        range(len(results)), key=lambda i: (_tier(results[i]), -winners.count(labels[i]), -_merit(results[i]))
+        range(len(results)), key=lambda i: (_tier(results[i]), -winners.count(labels[i]), -_information(results[i]))
     )
     return Comparison(
         inputs={},
@@ -57,10 +56,6 @@ def _information(result: TiltResult) -> float:
     if _tier(result) == _NO_SIGNAL:
         return 0.0
     return (1 - result.outlier_fraction) * max(math.log(2 * result.kappa) - 1, 0)
-
-
-def _merit(result: TiltResult) -> float:
-    return _information(result) * (_MIRROR_DISCOUNT if result.verdict == "opposite_hand" else 1)
 
 
 def _ranked(result: TiltResult, label: str, index: int) -> Ranked:
@@ -106,6 +101,8 @@ def _difference(
         winners = {name: int(winner) for name, (p, winner) in tests.items() if p <= options.significance}
         if tiers[leader] == _DECIDED and max(tiers) >= _OTHER_TILT:
             winners = {"verdict": leader}
+        elif not winners and {first.reason, second.reason} == {"matches_tilt", "matches_mirror"}:
+            winners = {"hand": int(second.reason == "matches_tilt")}
     agreed = len(set(winners.values())) == 1
     return Difference(
         first=labels[0],

@@ -53,6 +53,7 @@ DIFFERENCE_REASONS = (
     "trade_off",  # one has the higher kappa, the other fewer outliers
     "signal",  # only one beats chance
     "verdict",  # both beat chance, but one agrees on a wrong tilt
+    "hand",  # they are equally good, but one has the opposite hand
     "none",
 )
 

@@ -6,13 +6,34 @@ from typing import Iterator
 import numpy as np
 from matplotlib.figure import Figure
 
-from tiltvalidation.core.matching.result import MapValidation
+from tiltvalidation.core.matching.result import Confirmation, Examples, MapValidation
+from tiltvalidation.report.phrases import number, with_unit
 from tiltvalidation.report.plots import comparison, sphere, style, tilt
 from tiltvalidation.report.records import Plot
 
 
 def plots(result: MapValidation) -> Iterator[Plot]:
+    if result.examples:
+        yield Plot(
+            "examples",
+            "The map and typical pairs",
+            "The output map seen along its three axes. Below it, each image stands beside the projection that it was "
+            "matched to, both blurred alike.",
+            sphere.SIZE,
+            partial(_draw_examples, result.best_map.data, result.examples),
+            summary=True,
+        )
     yield from tilt.plots(result)
+    if result.confirmation and len(result.confirmation.correlation):
+        yield Plot(
+            "confirmation",
+            "Confirmed resolution",
+            "The correlation of single images with the map, in shells that played no part in their alignment. It is "
+            "small because each image is mostly noise, and it dips at the zeros of the CTF. A map of noise would stay "
+            "within the grey band of three standard errors. Weak shells are judged together with finer ones.",
+            sphere.SIZE,
+            partial(_draw_confirmation, result.confirmation),
+        )
     if result.comparison:
         yield from comparison.plots(result.comparison)
     yield Plot(
@@ -23,6 +44,42 @@ def plots(result: MapValidation) -> Iterator[Plot]:
         sphere.SIZE,
         partial(_draw_landscape, result),
     )
+
+
+def _draw_examples(volume: np.ndarray, examples: Examples, figure: Figure) -> None:
+    """One set of axes holds all the pictures, each a unit wide, since many small axes are slow to draw."""
+    axes = figure.add_axes((0.02, 0.01, 0.96, 0.98))
+
+    def show(picture: np.ndarray, left: float, top: float, side: float, title: str) -> None:
+        extent = (left + 0.02, left + side - 0.02, top + side - 0.02, top + 0.02)
+        axes.imshow(picture, cmap="gray", origin="lower", extent=extent, interpolation="bilinear")
+        axes.text(left + side / 2, top, title, ha="center", va="bottom", fontsize=style.SMALL)
+
+    for place, name in enumerate("zyx"):
+        show(volume.sum(axis=place), place * 4 / 3, 0, 4 / 3, f"Map along {name}")
+    for row, pictures in enumerate(examples.pictures):
+        for place, (picture, title) in enumerate(zip(pictures, ("Untilted", "Projection", "Tilted", "Projection"))):
+            show(picture, place, 1.55 + row, 1, "" if row else title)
+    axes.set(xlim=(0, 4), ylim=(4.55, -0.2))
+    axes.set_axis_off()
+
+
+def _draw_confirmation(curve: Confirmation, figure: Figure) -> None:
+    (axes,) = style.panels(figure, bottom=0.9)
+    frequency, band, limit = 1 / curve.resolution_angstrom, 3 * curve.standard_error, curve.correlated_to_angstrom
+    handles = [
+        *axes.plot(frequency, curve.correlation, "o-", color=style.BLUE, ms=3, lw=1.2, label="Images and map"),
+        axes.fill_between(frequency, -band, band, color=style.PALE, lw=0, label="Chance"),
+    ]
+    axes.axhline(0, color=style.GREY, lw=0.6)
+    if limit and not curve.images_made_map:
+        handles.append(
+            axes.axvline(1 / limit, color=style.RED, ls="--", label=f"Confirmed to {with_unit(limit, ' Å')}")
+        )
+    axes.xaxis.set_major_formatter(lambda at, _: number(1 / at, 2) if at > 0 else "")
+    title = "These images helped to make the map" if curve.images_made_map else ""
+    style.name_axes(axes, "Resolution (Å)", "Correlation", title)
+    style.legend_below(figure, handles, 3)
 
 
 def _draw_landscape(result: MapValidation, figure: Figure) -> None:

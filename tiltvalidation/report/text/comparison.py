@@ -1,10 +1,21 @@
 """A comparison of maps or data sets in words."""
 
-from typing import List
+from typing import List, Sequence
 
 from tiltvalidation import __version__
 from tiltvalidation.core.tilt.result import Comparison, Difference, Ranked
-from tiltvalidation.report.phrases import ABSENT, count, degrees, known, listing, number, p_value, percent, with_unit
+from tiltvalidation.report.phrases import (
+    ABSENT,
+    count,
+    degrees,
+    known,
+    listing,
+    number,
+    p_value,
+    percent,
+    sentence,
+    with_unit,
+)
 from tiltvalidation.report.records import DOUBT, GOOD, NEUTRAL, Explanation, KeyNumber, Table
 from tiltvalidation.report.text.tilt_reasons import VERDICTS, interval
 
@@ -16,7 +27,15 @@ DIFFERENCES = {
     "trade_off": "Neither is better: one has the higher κ, the other fewer outliers",
     "signal": "“{better}” is better: only its pairs beat chance",
     "verdict": "“{better}” is better: the other's pairs agree on a wrong tilt",
+    "hand": "“{better}” is better: the other has the opposite hand",
     "none": "No difference was found",
+}
+OUTCOMES = {
+    "validated": "is validated",
+    "opposite_hand": "has the opposite hand",
+    "wrong_tilt": "is not validated: the pairs agree on another tilt",
+    "no_signal": "is not validated: the pairs agree no better than chance",
+    "inconclusive": "can be neither validated nor rejected",
 }
 _MOST_DIFFERENCES = 45
 
@@ -26,14 +45,15 @@ def explain(result: Comparison) -> Explanation:
     if not best.has_signal:
         reason = "In none of them do the pairs agree better than chance, so their order means nothing."
         return Explanation(DOUBT, "None of the results shows a common tilt.", reason, [], ["Read each one's report."])
+    reason = f"{verdicts(result.ranking)} {lead(result)}"
     first = f"“{best.label}” ranks first of {len(result.ranking)}"
     if best.verdict != "validated":
         headline = f"{first}, but its verdict is {_verdict(best)}."
-        return Explanation(DOUBT, headline, lead(result), [], ["Read that result's own report before you use it."])
+        return Explanation(DOUBT, headline, reason, [], ["Read that result's own report before you use it."])
     if tied:
         step = "To tell the leaders apart, collect more pairs, and test all maps with the same pairs."
-        return Explanation(NEUTRAL, f"{first}, but is not shown to be better than {tied}.", lead(result), [], [step])
-    return Explanation(GOOD, f"{first}, and is better than the rest.", lead(result), [], ["Carry on with it."])
+        return Explanation(NEUTRAL, f"{first}, but is not shown to be better than {tied}.", reason, [], [step])
+    return Explanation(GOOD, f"{first}, and is better than the rest.", reason, [], ["Carry on with it."])
 
 
 def rivals(result: Comparison) -> str:
@@ -43,11 +63,21 @@ def rivals(result: Comparison) -> str:
     return listing(labels) if len(labels) <= 2 else f"{len(labels)} of the others"
 
 
+def verdicts(ranking: Sequence[Ranked]) -> str:
+    """Each result's own verdict, in one sentence."""
+    parts = []
+    for verdict in dict.fromkeys(each.verdict for each in ranking):
+        labels = [f"“{each.label}”" for each in ranking if each.verdict == verdict]
+        parts.append(f"{'each of ' * (len(labels) > 1)}{listing(labels)} {OUTCOMES[verdict]}")
+    return sentence("; ".join(parts))
+
+
 def lead(result: Comparison) -> str:
     """How the first compares with the second."""
     first, second = result.ranking[:2]
     difference = next(each for each in result.differences if (each.first, each.second) == (first.label, second.label))
-    return f"{_quality(first)}; {_quality(second)}. {_finding(difference)} (corrected p {p_value(difference.p_value)})."
+    tested = "" if difference.reason in ("hand", "verdict") else f" (corrected p {p_value(difference.p_value)})"
+    return f"{_quality(first)}; {_quality(second)}. {_finding(difference)}{tested}."
 
 
 def key_numbers(result: Comparison) -> List[KeyNumber]:
@@ -98,7 +128,7 @@ def _ranking(result: Comparison) -> Table:
         shown = measured if each.has_signal else [ABSENT] * len(measured)
         rows.append((f"{place}. {each.label}", _verdict(each), f"{each.n_pairs:,}", *shown))
     columns = ("", "Verdict", "Pairs", "κ (95% interval)", "Outliers", "Accuracy", "Tilt", "Axis")
-    return Table("Ranking", columns, rows)
+    return Table("Ranking", columns, rows, summary=True)
 
 
 def _differences(result: Comparison) -> Table:

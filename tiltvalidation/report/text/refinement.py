@@ -6,6 +6,8 @@ from tiltvalidation import __version__
 from tiltvalidation.core.matching.result import RefinementProgress, RefinementStep
 from tiltvalidation.report.phrases import count, degrees, known, listing, number, percent, with_unit
 from tiltvalidation.report.records import DOUBT, Explanation, KeyNumber, Table
+from tiltvalidation.report.text.alignment import NOTES, pixel_facts
+from tiltvalidation.report.text.comparison import OUTCOMES
 from tiltvalidation.report.text.tilt_reasons import VERDICTS
 
 TITLE = "Tilt pairs along a refinement"
@@ -13,24 +15,19 @@ SOURCES = {
     "maps": "The images were aligned afresh to each iteration's map",
     "angles": "The orientations were the refinement's own at each iteration",
 }
-_OUTCOMES = {
-    "validated": "is validated",
-    "opposite_hand": "has the opposite hand",
-    "wrong_tilt": "is not validated: the pairs agree on another tilt",
-    "no_signal": "is not validated: the pairs agree no better than chance",
-    "inconclusive": "can be neither validated nor rejected",
-}
 
 
 def explain(result: RefinementProgress) -> Explanation:
     last = _last_steps(result)
     verdicts = {step.score.verdict for step in last}
     if len(verdicts) == 1:
-        tone, outcome = VERDICTS[last[0].score.verdict].tone, f"the map {_OUTCOMES[last[0].score.verdict]}"
+        tone, outcome = VERDICTS[last[0].score.verdict].tone, f"the map {OUTCOMES[last[0].score.verdict]}"
     else:
         named = listing(f"{step.series} ({VERDICTS[step.score.verdict].name})" for step in last)
         tone, outcome = DOUBT, f"the verdicts differ between {named}"
-    cautions = []
+    cautions, pixel = [], result.map_pixel
+    if pixel and pixel.used_angstrom != pixel.given_angstrom:
+        cautions.append(NOTES["pixel_mended"].format(**pixel_facts(pixel)))
     if result.options.axis_deg is None:
         cautions.append("No tilt axis was stated, so only the size of the tilt was tested, and the hand was not.")
     if result.source == "angles":
