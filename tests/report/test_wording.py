@@ -131,7 +131,7 @@ def test_equal_results_are_not_called_better_than_each_other():
 
 def test_a_mirrored_map_is_said_to_be_converted_in_the_outputs():
     told = wording.explain(result("map"))
-    assert told.headline == "The map has the opposite hand."
+    assert told.headline.startswith("The map has the opposite hand. The images confirm its mirror image to ")
     assert "already mirrored" in told.next_steps[-1]
 
 

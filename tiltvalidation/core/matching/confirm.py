@@ -89,7 +89,7 @@ def _insert_unseen_shells(voxels: MapVoxels, projector: Projector, sample: Sampl
 
     for parts in run(align, in_batches(sample.rows)):
         voxels.insert(*(np.concatenate(column, axis=-1) for column in zip(*parts)))
-    return (matchers[0].grid.n_shells + _UNUSED_SHELLS + 0.5) / field
+    return (matchers[0].calibration.search_shells + _UNUSED_SHELLS + 0.5) / field
 
 
 def _rungs(calibration: Calibration, diameter_angstrom: float) -> List[Calibration]:

@@ -8,7 +8,7 @@ from tiltvalidation.core.matching.projector import Projector
 from tiltvalidation.core.matching.spectra import Spectra, undo_origins
 
 _SIDE_PX = 48
-_RINGS = 7  # diameter over the resolution at which the blur passes 60%; a single image shows the eye no more
+_RINGS = 4.5  # diameter over the resolution at which the blur passes 60%; a single image shows the eye no more
 _WIDTH = 1.25  # in diameters
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from tiltvalidation.core.matching.result import Confirmation, Examples, MapValidation
-from tiltvalidation.report.phrases import number, with_unit
+from tiltvalidation.report.phrases import with_unit
 from tiltvalidation.report.plots import comparison, sphere, style, tilt
 from tiltvalidation.report.records import Plot
 
@@ -76,7 +76,8 @@ def _draw_confirmation(curve: Confirmation, figure: Figure) -> None:
         handles.append(
             axes.axvline(1 / limit, color=style.RED, ls="--", label=f"Confirmed to {with_unit(limit, ' Å')}")
         )
-    axes.xaxis.set_major_formatter(lambda at, _: number(1 / at, 2) if at > 0 else "")
+    ticks = np.unique(np.round(1 / np.linspace(frequency[0], frequency[-1], 6), 0 if frequency[-1] < 0.2 else 1))
+    axes.set_xticks(1 / ticks, [f"{tick:g}" for tick in ticks])
     title = "These images helped to make the map" if curve.images_made_map else ""
     style.name_axes(axes, "Resolution (Å)", "Correlation", title)
     style.legend_below(figure, handles, 3)
