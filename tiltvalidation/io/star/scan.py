@@ -5,14 +5,14 @@ A row must stand on one line, as every cryo-EM program writes it. That is what l
 
 import re
 from dataclasses import dataclass
-from typing import BinaryIO, Iterator, List, Union
+from typing import BinaryIO, Iterator, List, Tuple, Union
 
 import numpy as np
 
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.io.files import TruncatedError, open_text
 from tiltvalidation.io.output import AnyPath
-from tiltvalidation.io.text.cells import cut_cells, find_words
+from tiltvalidation.io.text.cells import cut_cells
 from tiltvalidation.io.text.table import check_row
 
 MAX_LINE_BYTES = 1 << 20
@@ -24,6 +24,7 @@ _CHUNK_BYTES = 1 << 20  # smaller ones make threads queue for the interpreter, a
 # marks themselves, which lets `re` skip ahead to them.
 _QUOTED_OR_COMMENT = re.compile(rb"""(["'#])(?<![^\0- ].)(?:(?<=#).*|.{0,%d}?\1(?![^\0- ]))""" % MAX_VALUE_BYTES)
 _WORD = re.compile(_QUOTED_OR_COMMENT.pattern + rb"|[^\0- ]+")
+_WINDOW_BYTES = 16  # wider than the blanks with which RELION pads a number
 _QUOTES = list(b"\"'")
 
 
@@ -39,18 +40,24 @@ class Line:
 
 @dataclass(frozen=True)
 class Rows:
-    """A run of whole lines of a table. `starts` and `ends`, shape (rows, columns), bound each value in `raw`."""
+    """A run of whole lines of a table.
+
+    Only the ends of the values are found beforehand, which is enough to count them. Finding their starts too would
+    double the time, so that is done just for the columns that are asked for.
+    """
 
     raw: np.ndarray  # uint8
-    starts: np.ndarray
-    ends: np.ndarray
+    ink: np.ndarray  # bool; which bytes of `raw` belong to a value, with `_WINDOW_BYTES` more after the last
+    line_starts: np.ndarray  # (rows,) in `raw`
+    ends: np.ndarray  # (rows, columns) in `raw`
     lines: np.ndarray  # (rows,), from 1
     quoted: bool  # whether any value may stand in quotes
     source: str
 
     def column(self, index: int) -> np.ndarray:
         """One column's values as bytes, shape (rows,), without their quotes."""
-        starts, ends = self.starts[:, index], self.ends[:, index]
+        starts = _skip_blanks(self.ink, self.ends[:, index - 1] if index else self.line_starts)
+        ends = self.ends[:, index]
         if self.quoted:
             first = self.raw[starts]
             in_quotes = np.isin(first, _QUOTES) & (self.raw[ends - 1] == first) & (ends - starts > 1)
@@ -115,16 +122,16 @@ def _read_rows(stream: BinaryIO, first: bytes, source: str, number: int, n_colum
         raise TruncatedError(f"{source} changed while it was read: wait until it is fully written.")
     raw = np.frombuffer(chunk, np.uint8)
     marked = b'"' in chunk or b"'" in chunk or b"#" in chunk
-    bounds, firsts, counts, spans = find_words(
-        np.frombuffer(_QUOTED_OR_COMMENT.sub(_flatten, chunk), np.uint8) if marked else raw
-    )
+    ink, ends = _find_word_ends(np.frombuffer(_QUOTED_OR_COMMENT.sub(_flatten, chunk), np.uint8) if marked else raw)
+    bounds = np.concatenate(([0], np.flatnonzero(raw[:-1] == ord("\n")) + 1, [len(raw)]))
+    counts = np.diff(np.searchsorted(ends, bounds, "right"))
     if bounds[-1] - bounds[-2] >= MAX_LINE_BYTES:
         raise _too_long(source, number + len(counts) - 1)
     filled = np.flatnonzero(counts)
     # A table can only end on a line of one or two words, so in wider tables the count alone finds the end.
     suspect = counts[filled] != n_columns
     if n_columns <= 2:
-        suspect |= np.isin(raw[spans[firsts[filled], 0]], list(b"_dl"))
+        suspect |= np.isin(raw[_skip_blanks(ink, bounds[filled])], list(b"_dl"))
     for row in np.flatnonzero(suspect):
         line = chunk[bounds[filled[row]] : bounds[filled[row] + 1]]
         if _is_keyword(_split(line)):
@@ -133,11 +140,30 @@ def _read_rows(stream: BinaryIO, first: bytes, source: str, number: int, n_colum
         check_row(f"{source}, line {number + filled[row]}", counts[filled[row]], n_columns, line.endswith(b"\n"))
     stop = int(bounds[filled[-1] + 1])
     stream.seek(stop - len(chunk), 1)
-    spans = spans[: n_columns * len(filled)].reshape(-1, n_columns, 2)
-    rows = Rows(raw[:stop], spans[..., 0], spans[..., 1], number + filled, marked, source)
+    ends = ends[: n_columns * len(filled)].reshape(-1, n_columns)
+    rows = Rows(raw[:stop], ink, bounds[filled], ends, number + filled, marked, source)
     if raw[stop - 1] > ord(" "):
         _check_last_value(rows)
     return rows
+
+
+def _find_word_ends(raw: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
+    """Which bytes are neither blanks nor control characters, and the position after each run of them."""
+    padded = np.empty(len(raw) + 1 + _WINDOW_BYTES, bool)
+    padded[0] = padded[-_WINDOW_BYTES:] = False
+    np.greater(raw, ord(" "), out=padded[1:-_WINDOW_BYTES])
+    return padded[1:], np.flatnonzero(padded[:-1] > padded[1:])
+
+
+def _skip_blanks(ink: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Where the first word at or after each position starts. There must be one."""
+    windows = np.ndarray((len(ink) - _WINDOW_BYTES + 1,), f"V{_WINDOW_BYTES}", ink, strides=(1,))
+    starts = positions + windows[positions].view(bool).reshape(-1, _WINDOW_BYTES).argmax(axis=1)
+    further = np.flatnonzero(~ink[starts])
+    if len(further):
+        all_starts = np.flatnonzero(ink[1:] > ink[:-1]) + 1
+        starts[further] = all_starts[np.searchsorted(all_starts, positions[further])]
+    return starts
 
 
 def _flatten(match: "re.Match[bytes]") -> bytes:
