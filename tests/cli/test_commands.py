@@ -126,7 +126,7 @@ def test_report_adds_figures_to_a_result_and_removes_nothing():
         (f"tilt {PAIRS} --tilt nan --out out", "Stage tilt"),
         (f"tilt {PAIRS} --tilt 10 --sym Q3 --out out", "Q3"),
         (f"tilt {PAIRS} --tilt 10 --out pairs/tilted.star", "is a file"),
-        ("tilt pairs/tilted.star --tilt 10 --map map.mrc --out out", "give both"),
+        ("tilt pairs/tilted.star --tilt 10 --out out", "where each particle was picked"),
         ("jumpers pairs --out out", "pairs"),
         ("jumpers job --stop-when-converged --out out", "add --watch"),
         ("compare pairs --out out", "at least two"),

@@ -2,8 +2,9 @@
 
 import argparse
 import dataclasses
+import sys
 from argparse import Namespace
-from typing import Any
+from typing import Any, Optional, Sequence
 
 import tiltvalidation as tv
 from tiltvalidation.cli.common import (
@@ -21,13 +22,31 @@ from tiltvalidation.core.matching.options import AlignOptions
 from tiltvalidation.core.sphere.options import DirectionOptions
 from tiltvalidation.core.tilt.options import PlanOptions, TiltOptions
 
+_TILT_FIELDS = [field.name for field in dataclasses.fields(TiltOptions)]
+_MAP_FIELDS = [field.name for field in dataclasses.fields(AlignOptions) if field.name not in _TILT_FIELDS]
+_TABLE_FIELDS = ["columns", "max_tilt_deg"]
+_PARTICLE_FIELDS = ["pairing", "untilted_pattern", "turn_deg"]
+
+
+class _Stated(argparse.Action):
+    """Stores a value as usual, and notes in `stated` by which flag, so that it can be told from a default."""
+
+    def __call__(self, parser: Any, namespace: Namespace, values: Any, option_string: Optional[str] = None) -> None:
+        setattr(namespace, self.dest, values)
+        namespace.stated = {**namespace.stated, self.dest: option_string}
+
 
 def define_tilt(group: Any) -> None:
     parser = add_command(group, "tilt", tilt, "Is the map right? Validate it with tilt pairs.")
     parser.add_argument(
-        "untilted", metavar="UNTILTED", help="The untilted particles or, given alone, a table of tilt directions."
+        "untilted",
+        metavar="UNTILTED",
+        help="The untilted particles. Given alone, it is a file with the particles of both exposures, or a table of "
+        "tilt directions.",
     )
-    parser.add_argument("tilted", metavar="TILTED", nargs="?", help="The tilted particles.")
+    parser.add_argument(
+        "tilted", metavar="TILTED", nargs="?", help="The tilted particles. They need not be paired with the untilted."
+    )
     parser.add_argument(
         "--map",
         action="append",
@@ -43,20 +62,43 @@ def define_tilt(group: Any) -> None:
 
 def tilt(args: Namespace) -> bool:
     options = read_flags(args, tv.TiltOptions)
-    if args.tilted is None:
-        if args.map:
-            raise InputError("--map aligns the images of two particle files: give both UNTILTED and TILTED.")
-        result = tv.validate_directions(tv.read_directions(args.untilted, args.columns, args.max_tilt_deg), options)
+    is_table = args.tilted is None and not _holds_particles(args.untilted)
+    if is_table and args.map:
+        tv.read_directions(args.untilted, args.columns, args.max_tilt_deg)  # it may be neither, or missing
+        raise InputError(f"{args.untilted} is a table of directions, and --map needs particles with their images.")
+    _say_ignored(args, [] if args.map else _MAP_FIELDS, "without --map, as no images are aligned")
+    _say_ignored(args, _PARTICLE_FIELDS if is_table else [], "for a table of directions")
+    _say_ignored(args, [] if is_table else _TABLE_FIELDS, "for particle files")
+    if is_table:
+        table = tv.read_directions(args.untilted, args.columns, args.max_tilt_deg)
+        result = tv.validate_directions(table, options, asymmetric="symmetry" in args.stated)
     elif args.map:
         from tiltvalidation.analysis.outputs.map import BEST_MAP_FILE, TILTED_FILE, UNTILTED_FILE
 
-        check_output(args, [BEST_MAP_FILE, UNTILTED_FILE, TILTED_FILE], [args.untilted, args.tilted, *args.map])
+        inputs = [args.untilted, args.tilted or args.untilted, *args.map]
+        check_output(args, [BEST_MAP_FILE, UNTILTED_FILE, TILTED_FILE], inputs)
         alignment = read_flags(args, tv.AlignOptions)
         result = tv.validate_maps(args.untilted, args.tilted, args.map, options, alignment, **running(args))
     else:
         result = tv.validate_tilt(args.untilted, args.tilted, options)
     finish(result, args)
     return result.verdict == "validated"
+
+
+def _holds_particles(path: str) -> bool:
+    """Whether a file lists particles. A table of directions may be a STAR file too, but has no images or poses."""
+    try:
+        particles = tv.read_particles(path, poses=None)
+    except InputError:
+        return False
+    return any(held is not None for held in (particles.images, particles.rotations, particles.coordinates_px))
+
+
+def _say_ignored(args: Namespace, fields: Sequence[str], where: str) -> None:
+    flags = [args.stated[name] for name in fields if name in args.stated]
+    if flags:
+        verb = "is" if len(flags) == 1 else "are"
+        print(f"tiltvalidation: warning: {', '.join(flags)} {verb} ignored {where}.", file=sys.stderr)
 
 
 def define_align(group: Any) -> None:
@@ -94,7 +136,8 @@ def define_follow(group: Any) -> None:
 def follow(args: Namespace) -> None:
     check_output(args)
     options = read_flags(args, tv.TiltOptions), read_flags(args, tv.AlignOptions)
-    finish(tv.follow_refinement(args.untilted, args.tilted, args.job, *options, args.source, **running(args)), args)
+    how = {**running(args), "job_symmetry": "symmetry" not in args.stated}
+    finish(tv.follow_refinement(args.untilted, args.tilted, args.job, *options, args.source, **how), args)
 
 
 def define_directions(group: Any) -> None:
@@ -122,8 +165,10 @@ def plan(args: Namespace) -> None:
 
 
 def _add_pair_flags(parser: argparse.ArgumentParser, alignment_title: str) -> None:
+    parser.register("action", None, _Stated)
+    parser.set_defaults(stated={})
     add_flags(parser, "tilt pairs", TiltOptions)
-    add_flags(parser, alignment_title, AlignOptions, skip=[field.name for field in dataclasses.fields(TiltOptions)])
+    add_flags(parser, alignment_title, AlignOptions, skip=_TILT_FIELDS)
 
 
 def _add_table_flags(parser: argparse.ArgumentParser) -> None:

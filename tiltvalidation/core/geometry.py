@@ -31,12 +31,34 @@ _POLYHEDRA = {
 
 
 def rotations_from_euler(angles_deg: np.ndarray) -> np.ndarray:
-    """Orientations (n, 3, 3) from RELION's (rot, tilt, psi), shape (n, 3)."""
+    """Orientations (n, 3, 3) from RELION's (rot, tilt, psi), shape (n, 3).
+
+    Parameters
+    ----------
+    angles_deg : numpy.ndarray, shape (n, 3)
+        Rot, tilt and psi, in degrees.
+
+    Returns
+    -------
+    numpy.ndarray, shape (n, 3, 3)
+        RELION's matrices A, which take map coordinates to image coordinates.
+    """
     return Rotation.from_euler("ZYZ", angles_deg, degrees=True).as_matrix().transpose(0, 2, 1)
 
 
 def rotations_as_euler(rotations: np.ndarray) -> np.ndarray:
-    """RELION's (rot, tilt, psi) in degrees, shape (n, 3). Tilt is 0 to 180; at either end psi is 0."""
+    """RELION's (rot, tilt, psi) in degrees, shape (n, 3). Tilt is 0 to 180; at either end psi is 0.
+
+    Parameters
+    ----------
+    rotations : numpy.ndarray, shape (n, 3, 3)
+        RELION's matrices A, which take map coordinates to image coordinates.
+
+    Returns
+    -------
+    numpy.ndarray, shape (n, 3)
+        Rot, tilt and psi, in degrees.
+    """
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Gimbal lock")
         return Rotation.from_matrix(rotations.transpose(0, 2, 1)).as_euler("ZYZ", degrees=True)

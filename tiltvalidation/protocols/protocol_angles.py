@@ -7,7 +7,6 @@ from pwem.objects import Volume
 from pyworkflow.protocol import Form, params
 
 from tiltvalidation.analysis.tilt.angles import validate_tilt
-from tiltvalidation.convert.pairs import readPairs
 from tiltvalidation.convert.volumes import newVolume, readVolume
 from tiltvalidation.core.density import mirror
 from tiltvalidation.core.errors import InputError
@@ -24,7 +23,7 @@ class ProtTiltValAngles(ProtTiltValVerdictBase):
     """Tests a map with tilt pairs that another program has aligned to it.
 
     If the map is right, the two orientations of each pair differ by the stage's tilt. Each image must have been aligned
-    by a global search, with no knowledge of its partner. For images that are not aligned, use _validate maps_.
+    by a global search, with no knowledge of its partner. For images that are not aligned, use _map validation_.
 
     *outputConsistent*, *outputOutliers*: the pairs that agree with the measured tilt, and the others. Each particle
     carries its pair's tilt, axis and probability, and later forms offer the untilted and the tilted half of each set.
@@ -32,7 +31,7 @@ class ProtTiltValAngles(ProtTiltValVerdictBase):
     *validated*, *kappa*, *measuredTilt*, *measuredAxis*: values that later forms can point to.
     """
 
-    _label = "validate angles"
+    _label = "angle validation"
 
     def _defineParams(self, form: Form) -> None:
         form.addSection("Input")
@@ -63,7 +62,7 @@ class ProtTiltValAngles(ProtTiltValVerdictBase):
             if not half.hasAlignmentProj():
                 raise InputError(
                     f"The {label} has no 3D alignments (its alignment is {half.getAlignment()}): "
-                    "use the protocol 'validate maps', which aligns the images itself."
+                    "use the protocol 'map validation', which aligns the images itself."
                 )
 
     def getMaps(self) -> Dict[str, Volume]:
@@ -71,14 +70,18 @@ class ProtTiltValAngles(ProtTiltValVerdictBase):
         return {} if self.inputVolume.get() is None else {runLabel(self.inputVolume): self.inputVolume.get()}
 
     @functools.cached_property
-    def _particles(self) -> Tuple[Particles, Particles]:
-        return readPairs(self.getPairSets())
+    def _particles(self) -> Tuple[Particles, Optional[Particles]]:
+        return self._readInputs()
 
     def _mirrors(self, result: TiltResult) -> bool:
         return result.verdict == "opposite_hand" and bool(self.getMaps())
 
     def _newPoses(self, result: TiltResult) -> List[Particles]:
-        return [mirror_poses(half) for half in self._particles] if self._mirrors(result) else []
+        if not self._mirrors(result):
+            return []
+        given, tilted = self._particles
+        halves = [given, tilted] if tilted else [given.take(rows) for rows in result.pairing.input_rows or ()]
+        return [mirror_poses(half) for half in halves]
 
     def _createVolume(self, result: TiltResult) -> Optional[Volume]:
         given = self.inputVolume.get()

@@ -14,22 +14,28 @@ from tiltvalidation.convert.relion_files import writeRelionParticles
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.matching.options import AlignOptions
 from tiltvalidation.core.particles import Images, Particles
+from tiltvalidation.core.tilt.exposures import pair_exposures
 from tiltvalidation.core.tilt.options import TiltOptions
-from tiltvalidation.core.tilt.pairing import pair_particles
 from tiltvalidation.io.images.stacks import open_stacks
 from tiltvalidation.io.particles import read_particles
 from tiltvalidation.protocols.forms import addOption, readFile, readOptions
 from tiltvalidation.protocols.protocol_base import ProtTiltValBase
+from tiltvalidation.report.text.tilt_pairing import PAIRED_BY
+
+_USUAL_TILT_DEG = 10.0  # the matching of picks tries this first, and then any other
 
 
 class ProtTiltValImportPairs(ProtTiltValBase):
     """Imports two particle files, one for each stage angle, as a set of tilt pairs.
 
+    Partners are taken from shared ids or from row order. If the files are independent picks, they are found from the
+    coordinates.
+
     Images, CTF, optics groups and any 3D alignments are kept. Later forms offer the untilted and the tilted half as
     ordinary sets of particles. Both particles of a pair get the same id, and particles with no partner are left out.
     """
 
-    _label = "import particle pairs"
+    _label = "pair import"
     _references = []
     _possibleOutputs = {"outputPairs": ParticlesTiltPair}
 
@@ -60,18 +66,21 @@ class ProtTiltValImportPairs(ProtTiltValBase):
 
     def importStep(self) -> None:
         given = [self._read(side) for side in SIDES]
-        *rows, pairing = pair_particles(given[0], given[1], self.getEnumText("pairing"))
+        options = TiltOptions(_USUAL_TILT_DEG, pairing=self.getEnumText("pairing"))
+        *_, partners = pair_exposures(given[0], given[1], options)
+        rows = partners.untilted_row, partners.tilted_row
         untilted, tilted = (self._writeAll(*half) for half in zip(SIDES, given, rows))
         first = np.arange(len(rows[0]))
         pairs = writePairs(self._getPath("outputPairs"), PairSets((untilted, tilted), SIDES), [first] * 2, [{}] * 2)
         untilted.close()
         tilted.close()
-        self.summaryVar.set(f"{len(first):,} pairs, matched by their {pairing.method}.")
+        self.summaryVar.set(f"{len(first):,} pairs, matched by {PAIRED_BY[partners.pairing.method]}.")
         self.methodsVar.set(f"{len(first):,} tilt pairs of particle images were imported.")
         for side, particles in zip(SIDES, given):
             aligned = "without" if particles.rotations is None else "with"
             unpaired = particles.count - len(first)
             self._addToSummary(f"The {side} particles came {aligned} 3D alignments; {unpaired:,} had no partner.")
+        pairs.setObjLabel("Imported pairs")
         self._publish(outputPairs=pairs)
 
     def _checkInputs(self) -> None:
@@ -84,7 +93,7 @@ class ProtTiltValImportPairs(ProtTiltValBase):
         particles = read_particles(readFile(self, f"{side}File"), poses=None, images=True)
         pixel = readOptions(self, AlignOptions).pixel_angstrom
         if pixel is not None:
-            return dataclasses.replace(particles, pixel_angstrom=np.full(particles.count, pixel))
+            return dataclasses.replace(particles, pixel_angstrom=np.full(particles.count, pixel), pixel_confirmed=True)
         if particles.pixel_angstrom is None:
             raise InputError(f"{particles.source} states no pixel size: give it in the form, under Advanced.")
         return particles
@@ -115,4 +124,4 @@ class ProtTiltValImportPairs(ProtTiltValBase):
             else:
                 path.symlink_to(layout.path.resolve())
             adopted.append(str(path))
-        return Images(np.array(adopted)[stacks.stack_numbers], stacks.indices)
+        return Images(np.array(adopted, object)[stacks.stack_numbers], stacks.indices)

@@ -78,7 +78,7 @@ class ProtTiltValSubset(ProtTiltValBase):
             pointerClass="ProtTiltValMaps, ProtTiltValAngles",
             important=True,
             label="Validation",
-            help="A run of _validate maps_ or of _validate angles_.",
+            help="A run of _map validation_ or of _angle validation_.",
         )
         addLimits(form)
 

@@ -1,14 +1,16 @@
 """What the protocols that take tilt pairs share: reading the pairs, and the outputs of a verdict."""
 
+import dataclasses
 import math
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, Optional, Tuple
 
 import numpy as np
-from pwem.objects import ParticlesTiltPair, Volume
+from pwem.objects import ParticlesTiltPair, SetOfParticles, Volume
 from pyworkflow.object import Boolean, Float, Pointer
 
-from tiltvalidation.convert.pairs import SIDES, PairSets, writePairs
+from tiltvalidation.convert.pairs import SIDES, PairSets, readPairs, writePairs
 from tiltvalidation.convert.poses import poseAttributes
+from tiltvalidation.convert.read_sets import readParticles
 from tiltvalidation.convert.write_sets import takeAttributes
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.particles import Particles
@@ -17,7 +19,7 @@ from tiltvalidation.core.tilt.result import TiltResult
 from tiltvalidation.objects import TiltValTiltResult
 from tiltvalidation.protocols.forms import readOptions, runLabel
 from tiltvalidation.protocols.protocol_base import ProtTiltValBase
-from tiltvalidation.protocols.tilt_form import FROM_PAIRS
+from tiltvalidation.protocols.tilt_form import FROM_ONE_SET, FROM_PAIRS, FROM_TWO_SETS
 
 PAIR_VALUES = {  # the attribute of both particles of a pair: the field of the result's `pairs`
     "_tiltval_tiltDeg": "tilt_deg",
@@ -35,6 +37,12 @@ VERDICT_OUTPUTS = {
     "measuredAxis": Float,
 }
 
+_OUTPUT_LABELS = {
+    "outputPairs": "All pairs, aligned",
+    "outputConsistent": "Consistent pairs",
+    "outputOutliers": "Outlying pairs",
+    "outputSubset": "Chosen pairs",
+}
 _CHOSEN_BY_FIT = ("outputConsistent", "outputOutliers", "outputSubset")
 
 
@@ -45,20 +53,41 @@ def verdictScalars(result: TiltResult) -> Dict[str, Any]:
     return {"validated": Boolean(result.verdict == "validated"), **measured}
 
 
+def _wasPicked(particles: SetOfParticles) -> bool:
+    """Whether the set has coordinates. A particle that only has a micrograph's name is placed at the origin."""
+    place = particles.getFirstItem().getCoordinate()
+    return place is not None and bool(place.getX() or place.getY())
+
+
 class ProtTiltValPairsBase(ProtTiltValBase):
     """Has the fields of `addPairInput`, `addExperiment` and `addStatistics`."""
 
     def getPairSets(self) -> PairSets:
+        """The sets that hold the two exposures. One set that holds both stands for each."""
         pointers = self._getPointers()
         untilted, tilted = (f"{side} set of {runLabel(pointer)}" for side, pointer in zip(SIDES, pointers))
-        if self.source == FROM_PAIRS:
+        if self._takesFrom() == FROM_PAIRS:
             pairs = self.inputPairs.get()
             return PairSets((pairs.getUntilted(), pairs.getTilted()), (untilted, tilted), pairs)
-        return PairSets((self.inputUntilted.get(), self.inputTilted.get()), (untilted, tilted))
+        if self._takesFrom() == FROM_ONE_SET:
+            untilted = tilted = f"set of {runLabel(self.inputBoth)}"
+        return PairSets((pointers[0].get(), pointers[1].get()), (untilted, tilted))
+
+    def _readInputs(self) -> Tuple[Particles, Optional[Particles]]:
+        """The untilted and the tilted particles, or those of both exposures and None."""
+        sets = self.getPairSets()
+        if self._takesFrom() == FROM_ONE_SET:
+            return dataclasses.replace(readParticles(sets.halves[0]), source=sets.labels[0]), None
+        return readPairs(sets)
+
+    def _takesFrom(self) -> int:
+        return self.source.get()
 
     def _getPointers(self) -> List[Pointer]:
-        """The input that holds each half."""
-        return [self.inputPairs] * 2 if self.source == FROM_PAIRS else [self.inputUntilted, self.inputTilted]
+        """The input that holds each exposure."""
+        if self._takesFrom() == FROM_TWO_SETS:
+            return [self.inputUntilted, self.inputTilted]
+        return [self.inputBoth if self._takesFrom() == FROM_ONE_SET else self.inputPairs] * 2
 
     def _getOptions(self) -> TiltOptions:
         return readOptions(self, TiltOptions)
@@ -68,13 +97,16 @@ class ProtTiltValPairsBase(ProtTiltValBase):
         sizes = [half.getSize() for half in sets.halves]
         if not all(sizes):
             raise InputError(f"The {sets.labels[sizes.index(0)]} holds no particles: choose another set.")
+        if self._takesFrom() == FROM_ONE_SET:
+            return
         if len({(half.getFileName(), half.getPrefix()) for half in sets.halves}) == 1:
             raise InputError(f"The {sets.labels[0]} is given as both exposures: choose the set of each stage angle.")
-        byIds = sets.table is None and options.pairing == "auto"
+        byIds = sets.table is None and options.pairing == "auto" and not all(map(_wasPicked, sets.halves))
         if byIds and sizes[0] != sizes[1] and [max(half.getIdSet()) for half in sets.halves] == sizes:
             raise InputError(
                 f"The sets hold {sizes[0]:,} and {sizes[1]:,} particles, and each is simply numbered from 1, so equal "
-                "ids may not mark partners. If they do, set the pairing to ids, under Advanced."
+                "ids may not mark partners, and they have no coordinates. If the ids do mark partners, set the pairing "
+                "to ids, under Advanced."
             )
 
     def _warnings(self) -> List[str]:
@@ -113,6 +145,9 @@ class ProtTiltValVerdictBase(ProtTiltValPairsBase):
         else:
             volume = self._createVolume(result)
             if volume is not None:
+                volume.setObjLabel(
+                    "Map, mirrored" if result.verdict == "opposite_hand" else volume.getObjLabel() or "Map"
+                )
                 outputs["outputVolume"] = volume
             outputs.update(self.writeSelections(result, self._selections(result), self._getPath()))
         self._publish(**outputs, **verdictScalars(result))
@@ -130,6 +165,8 @@ class ProtTiltValVerdictBase(ProtTiltValPairsBase):
 
         def write(name: str, mask: np.ndarray) -> ParticlesTiltPair:
             kept = [takeAttributes(values, mask) for values in attributes]
-            return writePairs(f"{folder}/{name}", sets, [own[mask] for own in rows], kept)
+            pairs = writePairs(f"{folder}/{name}", sets, [own[mask] for own in result.pairing.in_inputs(*rows)], kept)
+            pairs.setObjLabel(_OUTPUT_LABELS.get(name, ""))
+            return pairs
 
         return {name: write(name, mask) for name, mask in selections.items() if mask.any()}

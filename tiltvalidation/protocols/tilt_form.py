@@ -6,20 +6,19 @@ from tiltvalidation.core.matching.options import AlignOptions
 from tiltvalidation.core.tilt.options import TiltOptions
 from tiltvalidation.protocols.forms import addOption
 
-FROM_PAIRS, FROM_TWO_SETS = 0, 1
+FROM_PAIRS, FROM_TWO_SETS, FROM_ONE_SET = 0, 1, 2
 
 
 def addPairInput(form: Form, needs: str) -> None:
-    """The pairs, given whole or as two sets. `needs` says what the particles must have."""
+    """The particles: as pairs, as two sets or as one. `needs` says what they must have."""
     form.addParam(
         "source",
         params.EnumParam,
-        choices=["a set of pairs", "two sets of particles"],
+        choices=["a set of pairs", "two sets of particles", "one set with both exposures"],
         default=FROM_PAIRS,
-        display=params.EnumParam.DISPLAY_HLIST,
         label="Take the pairs from",
-        help="A set of pairs comes from _import particle pairs_, or from Xmipp's _extract particle pairs_. "
-        "Two sets are paired by the ids of their particles.",
+        help="A set of pairs comes from _match picks_, _pair import_ or Xmipp's _extract particle pairs_. Sets of "
+        "particles may be independent picks: partners are found from the coordinates, unless they share their ids.",
     )
     form.addParam(
         "inputPairs",
@@ -31,17 +30,40 @@ def addPairInput(form: Form, needs: str) -> None:
         help=f"Two exposures of each particle, at two stage angles. {needs}",
     )
     twoSets = f"source == {FROM_TWO_SETS}"
-    for name, label, which in [("inputUntilted", "Untilted", "first"), ("inputTilted", "Tilted", "second")]:
+    _addSets(form, needs, twoSets, f"source == {FROM_ONE_SET}")
+    addOption(form, "pairing", TiltOptions, "pairing", condition=twoSets, expertLevel=LEVEL_ADVANCED)
+    addOption(form, "exposureTurn", TiltOptions, "turn_deg", expertLevel=LEVEL_ADVANCED)
+
+
+def addPickInput(form: Form) -> None:
+    """Independent picks, as two sets or as one."""
+    form.addParam(
+        "oneSet",
+        params.BooleanParam,
+        default=False,
+        label="Both exposures in one set",
+        help="Choose Yes if all the micrographs were processed together.",
+    )
+    _addSets(form, "They must have coordinates.", "not oneSet", "oneSet")
+
+
+def _addSets(form: Form, needs: str, twoSets: str, oneSet: str) -> None:
+    exchanged = "Exchanging the two sets reverses the hand."
+    for name, label, condition, text in [
+        ("inputUntilted", "Untilted particles", twoSets, f"The exposures at the first stage angle. {exchanged}"),
+        ("inputTilted", "Tilted particles", twoSets, f"The exposures at the second stage angle. {exchanged}"),
+        ("inputBoth", "Particles", oneSet, "The particles of both exposures, with their micrographs and coordinates."),
+    ]:
         form.addParam(
             name,
             params.PointerParam,
             pointerClass="SetOfParticles",
-            condition=twoSets,
+            condition=condition,
             important=True,
-            label=f"{label} particles",
-            help=f"The exposures at the {which} stage angle. {needs} Exchanging the two sets reverses the hand.",
+            label=label,
+            help=f"{text} {needs}",
         )
-    addOption(form, "pairing", TiltOptions, "pairing", condition=twoSets, expertLevel=LEVEL_ADVANCED)
+    addOption(form, "untiltedPattern", TiltOptions, "untilted_pattern", condition=oneSet)
 
 
 def addExperiment(form: Form, condition: str = "True") -> None:

@@ -41,7 +41,7 @@ def nearest_icosahedral_mates(**scene):
     ],
 )
 def test_a_table_gets_each_verdict(truth, verdict):
-    result = validate_directions(table(**truth), STAGE)
+    result = validate_directions(table(**truth), STAGE, asymmetric=True)
     assert (result.verdict, result.pairing.method, result.views) == (verdict, "table", [])
     assert ("not_shuffled" in result.warnings) == (verdict != "no_signal")
 

@@ -19,9 +19,10 @@ def write_files(result: TiltResult, folder: Path) -> None:
 def pair_columns(result: TiltResult) -> Dict[str, np.ndarray]:
     """The per-pair values by heading. Rows and micrographs count from 1; a column that is unknown is left out."""
     pairs = result.pairs
+    untilted_row, tilted_row = result.pairing.in_inputs(pairs.untilted_row, pairs.tilted_row)
     columns = {
-        "untilted_row": pairs.untilted_row + 1,
-        "tilted_row": pairs.tilted_row + 1,
+        "untilted_row": untilted_row + 1,
+        "tilted_row": tilted_row + 1,
         **direction_columns(pairs.tilt_deg, pairs.axis_deg),
         "twist_deg": pairs.twist_deg,
         "out_of_plane_deg": pairs.out_of_plane_deg,

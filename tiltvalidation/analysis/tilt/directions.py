@@ -17,7 +17,25 @@ _DEFAULTS = DirectionOptions()
 def describe_directions(
     directions: Union[Directions, AnyPath], options: DirectionOptions = _DEFAULTS
 ) -> DirectionStatistics:
-    """Mean, median, kappa and cone, plain and Winsorized, after the rotation that the options ask for."""
+    """Mean, median, kappa and cone, plain and Winsorized, after the rotation that the options ask for.
+
+    Parameters
+    ----------
+    directions : Directions or path
+        The tilt and axis of each direction, in degrees, or a file that holds them.
+    options : DirectionOptions
+        The significance level, the share to Winsorize, and any direction to turn to the pole.
+
+    Returns
+    -------
+    DirectionStatistics
+        The statistics, and the directions after that rotation.
+
+    Raises
+    ------
+    InputError
+        If the file cannot be read, or holds fewer than three different directions.
+    """
     table = as_directions(directions)
     vectors = vectors_from_angles(table.tilt_deg, table.axis_deg)
     check_directions(vectors, table.source)

@@ -13,7 +13,18 @@ _WORTHWHILE = 2.0  # images get worse with tilt, so a larger one has to save thi
 
 
 def plan_experiment(options: PlanOptions) -> Plan:
-    """The pairs needed at each usual tilt, and the tilt to choose."""
+    """The pairs needed at each usual tilt, and the tilt to choose.
+
+    Parameters
+    ----------
+    options : PlanOptions
+        The specimen's expected kappa, outlier fraction and symmetry, and any tilt in degrees that you mean to use.
+
+    Returns
+    -------
+    Plan
+        The pairs that give a right map a 95% chance of being validated.
+    """
     order, share = len(symmetry_operators(options.symmetry)), 1 - options.outlier_fraction
     tilts = sorted({*_TILTS_DEG, abs(options.tilt_deg or _TILTS_DEG[0])})
     needed = {tilt: pairs_needed(options.kappa, share, order, tilt, options.significance) for tilt in tilts}

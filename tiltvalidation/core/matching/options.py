@@ -74,6 +74,12 @@ class TiltImageOptions:
     snr: float = option(0.1, "Signal-to-noise ratio", "Variance of the signal over that of the noise, in the box.")
     outlier_fraction: float = option(0.05, "Outlier fraction", "Share of the tilted images that hold only noise.")
     seed: int = option(0, "Random seed", "The same seed gives the same images.")
+    picks: bool = option(
+        False,
+        "Unpaired picks",
+        "Pick each exposure by itself, as a picker would: with coordinates, in no order, and with missed and false "
+        "picks. The number of pairs is then only approximate.",
+    )
 
     def __post_init__(self) -> None:
         check_range(self, "n_pairs", 1, 100_000)

@@ -49,7 +49,15 @@ class FisherStatistics:
 
 @dataclass(frozen=True)
 class DirectionStatistics(Result):
-    """A table of directions, after any rotation, and its statistics."""
+    """A table of directions, after any rotation, and its statistics.
+
+    Attributes
+    ----------
+    statistics : FisherStatistics
+        The mean, median, kappa and confidence cone, plain and Winsorized.
+    tilt_deg, axis_deg : numpy.ndarray
+        Each direction after the rotation, in degrees.
+    """
 
     KIND = "directions"
 

@@ -8,14 +8,14 @@ from typing import Dict, List, Optional, Tuple
 import numpy as np
 
 from tiltvalidation.core.geometry import symmetry_operators
+from tiltvalidation.core.particles import number_names
 from tiltvalidation.core.sphere.fisher import angular_accuracy_deg
 from tiltvalidation.core.sphere.result import Direction
 from tiltvalidation.core.sphere.vectors import angles_from_deg
 from tiltvalidation.core.tilt.groups import by_micrograph, by_view
 from tiltvalidation.core.tilt.mates import DIRECTION, mate_angles_deg, twist_deg
-from tiltvalidation.core.tilt.measure import Estimate, Measurement
+from tiltvalidation.core.tilt.measure import Measurement
 from tiltvalidation.core.tilt.options import MAX_KAPPA, MIN_KAPPA, TiltOptions
-from tiltvalidation.core.tilt.pairing import number_names
 from tiltvalidation.core.tilt.paper import b_factor, published_recipe
 from tiltvalidation.core.tilt.plan import pairs_needed
 from tiltvalidation.core.tilt.result import (
@@ -26,6 +26,7 @@ from tiltvalidation.core.tilt.result import (
     Intervals,
     Pairing,
     PairValues,
+    PickGeometry,
     TiltResult,
 )
 from tiltvalidation.core.tilt.uncertainty import INTERVAL_MISS, outlier_interval
@@ -38,7 +39,6 @@ _HELPED_BY_MORE_PAIRS = ("too_few_pairs", "weak_signal", "wide_cone", "few_micro
 class Origin:
     """Where the measured pairs came from. Each array has one row a pair."""
 
-    inputs: Dict[str, str]
     pairing: Pairing
     untilted_row: np.ndarray
     tilted_row: np.ndarray
@@ -65,7 +65,7 @@ class Origin:
         return self._numbered[1]
 
 
-def describe(measurement: Measurement, origin: Origin, options: TiltOptions) -> TiltResult:
+def describe(measurement: Measurement, origin: Origin, options: TiltOptions, inputs: Dict[str, str]) -> TiltResult:
     """Judge the measurement, and gather all that a report shows."""
     estimate, probability = measurement.estimate, measurement.probability
     vectors = np.ascontiguousarray(measurement.features[DIRECTION].T)
@@ -73,10 +73,10 @@ def describe(measurement: Measurement, origin: Origin, options: TiltOptions) -> 
     kappa = estimate.kappa if estimate else 0.0
     setting = origin.settings[measurement.source_index]
     operators = symmetry_operators(setting)
-    reason, pairs = judge(measurement, options), _pair_values(measurement, origin)
+    reason, pairs = judge(measurement, options, origin.pairing.order_in_doubt), _pair_values(measurement, origin)
     rotation_deg, twist_scatter_deg = _twist_summary(measurement)
     result = TiltResult(
-        inputs=origin.inputs,
+        inputs=inputs,
         options=options,
         verdict=VERDICT_OF_REASON[reason],
         reason=reason,
@@ -104,7 +104,7 @@ def describe(measurement: Measurement, origin: Origin, options: TiltOptions) -> 
         paper=published_recipe(vectors, pairs.out_of_plane_deg, options),
         pairs=pairs,
     )
-    result.warnings.extend(_warnings(result, estimate))
+    result.warnings.extend(_warnings(result, measurement))
     return result
 
 
@@ -180,17 +180,26 @@ def _more_pairs(reason: str, kappa: float, probability: np.ndarray, order: int, 
     return max(needed - n, math.ceil(n / 2))
 
 
-def _warnings(result: TiltResult, estimate: Optional[Estimate]) -> List[str]:
+def _warnings(result: TiltResult, measurement: Measurement) -> List[str]:
+    estimate = measurement.estimate
     options, pairing, bias = result.options, result.pairing, result.bias
     signal, table = result.p_value <= options.significance, pairing.method == "table"
     exact = result.kappa >= MAX_KAPPA / 2
+    found, stated = (symmetry_operators(name) for name in (result.symmetry_setting, options.symmetry))
+    changed = signal and result.symmetry_setting != options.symmetry
+    same_group = len(found) == len(stated) and result.symmetry_setting[0] == options.symmetry[0]
     holds = {
-        "unpaired": pairing.n_unpaired_untilted + pairing.n_unpaired_tilted > 0,
+        "rows_mended": pairing.mended or bool(pairing.slipped),
+        "misplaced": pairing.n_misplaced > 0,
+        "other_line": _is_off_line(pairing.geometry, options),
+        "unpaired": pairing.n_unpaired_untilted + pairing.n_unpaired_tilted > 0 and pairing.method != "coordinates",
         "duplicates": pairing.n_duplicates > 0,
         "no_scatter": exact,
         "many_outliers": signal and result.outlier_fraction > 0.5,
         "in_plane_rotation": signal and _is_turned(result),
-        "other_setting": signal and result.symmetry_setting != options.symmetry,
+        "axis_open": result.reason == "matches_size" and (measurement.twist == "free" or pairing.order_in_doubt),
+        "other_setting": changed and same_group,
+        "other_symmetry": changed and not same_group,
         "one_micrograph": signal and len(result.micrographs) == 1,
         "not_shuffled": signal and table,
         "mates_preselected": table and options.symmetry != "C1",
@@ -199,6 +208,13 @@ def _warnings(result: TiltResult, estimate: Optional[Estimate]) -> List[str]:
         "micrographs_differ": signal and bias.micrograph_p_value <= options.significance,
     }
     return [warning for warning in WARNINGS if holds[warning]]
+
+
+def _is_off_line(geometry: Optional[PickGeometry], options: TiltOptions) -> bool:
+    if geometry is None or options.axis_deg is None:
+        return False
+    off_deg = abs((geometry.axis_line_deg - options.axis_deg + 90) % 180 - 90)
+    return off_deg > options.axis_tolerance_deg + 3 * geometry.axis_error_deg
 
 
 def _is_turned(result: TiltResult) -> bool:

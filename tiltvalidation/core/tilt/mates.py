@@ -4,11 +4,14 @@ D is split as Rz(twist) @ stage_rotation(tilt, axis), so tilt and axis say where
 image. A mate is held as five numbers: the unit vector of its tilt and axis, then the cosine and sine of its twist.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, Tuple
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
+from tiltvalidation.core.geometry import stage_rotation
 from tiltvalidation.core.sphere.vectors import vectors_as_angles
 
 DIRECTION, TWIST = slice(0, 3), slice(3, 5)
@@ -55,6 +58,12 @@ def twist_deg(features: np.ndarray) -> np.ndarray:
     """The twist, -180 to 180, of features (5, ...); NaN where it is unknown."""
     cosine, sine = features[TWIST].copy()  # contiguous, as in vectors_as_angles
     return np.where(features[TWIST].any(axis=0), np.degrees(np.arctan2(sine, cosine)), np.nan)
+
+
+def centre_rotation(features: np.ndarray) -> np.ndarray:
+    """The rotation D (3, 3) of one mate or of a cluster's centre, from its features (5,)."""
+    turn = Rotation.from_rotvec([0, 0, math.atan2(features[4], features[3])]).as_matrix()
+    return turn @ stage_rotation(*map(float, vectors_as_angles(features[DIRECTION])))
 
 
 def mate_angles_deg(features: np.ndarray) -> Tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

@@ -10,11 +10,12 @@ from tiltvalidation.core.sphere.vectors import vector_as_direction
 from tiltvalidation.core.tilt.cone import DirectionError, direction_error
 from tiltvalidation.core.tilt.mates import DIRECTION, Mates, twist_deg
 from tiltvalidation.core.tilt.mixture import Clusters, converge, log_densities, memberships
-from tiltvalidation.core.tilt.options import MIN_KAPPA
+from tiltvalidation.core.tilt.options import MIN_KAPPA, TiltOptions
 from tiltvalidation.core.tilt.result import Interval, SecondCluster
 from tiltvalidation.core.tilt.search import find_cluster
 from tiltvalidation.core.tilt.shape import Elongation, add_second_cluster, elongation
 from tiltvalidation.core.tilt.sources import Source
+from tiltvalidation.core.tilt.twist import describe_twist, settle_twist
 from tiltvalidation.core.tilt.uncertainty import Influences, influences, kappa_interval
 
 # Partners are shuffled, so even exact pairs beat chance only from 9 on. Under about twice that, failing says nothing.
@@ -29,13 +30,21 @@ _UNROTATED = Clusters(np.array([[0.0, 0.0, 1.0, 1.0, 0.0]]), np.ones(1), np.ones
 class Estimate:
     """The main cluster."""
 
-    centre: np.ndarray  # (5,), as the features of a mate
-    kappa: float
+    cluster: Clusters
     kappa_interval: Interval
     shape: Elongation
     error: DirectionError
     influences: Influences
     second_cluster: Optional[SecondCluster]
+
+    @property
+    def centre(self) -> np.ndarray:
+        """Shape (5,), as the features of a mate."""
+        return self.cluster.centre[0]
+
+    @property
+    def kappa(self) -> float:
+        return float(self.cluster.kappa[0])
 
     @property
     def direction(self) -> Direction:
@@ -51,26 +60,38 @@ class Measurement:
     features: np.ndarray  # (5, n), of each pair's best mate; with no estimate, of its least rotated one
     probability: np.ndarray  # (n,), of belonging to the main cluster
     estimate: Optional[Estimate]  # None if there are enough pairs to tell, and no hint of a cluster
+    twist: str = "expected"  # or "turned"; "free" if another twist and axis fit as well; "scattered" if it has no mean
+    maybe_folded: bool = False  # a table that beats chance only if the map has no symmetry
 
 
-def measure(sources: Sequence[Source], micrograph: np.ndarray, significance: float, seed: int) -> Measurement:
+def measure(
+    sources: Sequence[Source],
+    micrograph: np.ndarray,
+    options: TiltOptions,
+    turn_deg: Optional[float] = None,
+    choices: int = 1,
+) -> Measurement:
     """Fit the same pairs under each rival setting of their symmetry, and keep the likeliest.
 
-    `micrograph` numbers each pair's micrograph from 0.
+    `micrograph` numbers each pair's micrograph from 0. `turn_deg` is the turn between the exposures, if it is known.
+    The p-value is multiplied by `choices`, the number of ways to read the pairs from which this one was chosen.
     """
     n = len(micrograph)
-    rows = _sample(micrograph, sources[0].order, seed)
+    rows = _sample(micrograph, sources[0].order, options.seed)
     samples = [source.mates(rows) for source in sources]
     found = [find_cluster(sample) for sample in samples]
     index = int(np.argmax([likelihood for _, likelihood in found]))
     source, sample, clusters = sources[index], samples[index], found[index][0]
 
     mate, pair = divmod(int(log_densities(sample, clusters).argmax()), len(rows))
-    p_value = min(source.p_value(rows, pair, mate) * len(sources), 1.0)
+    p_value = min(source.p_value(rows, pair, mate) * len(sources) * float(choices), 1.0)
     if p_value > _HINT_P_VALUE and n >= MIN_TELLING_PAIRS:
         return Measurement(0, p_value, _likeliest(sources[0], n, _UNROTATED, 1).features[:, 0], np.zeros(n), None)
-    if p_value <= significance:
-        clusters = add_second_cluster(sample, clusters)
+    is_free = False
+    if p_value <= options.significance:
+        clusters, is_free = settle_twist(sample, clusters, turn_deg)
+        if not is_free:
+            clusters = add_second_cluster(sample, clusters)
 
     mates = _likeliest(source, n, clusters, _mates_that_matter(sample, clusters))
     cluster = converge(mates, clusters.take([0]))
@@ -78,8 +99,7 @@ def measure(sources: Sequence[Source], micrograph: np.ndarray, significance: flo
     probability = np.minimum(weights.sum(axis=0), 1)
     effects = influences(mates, cluster, weights)
     estimate = Estimate(
-        centre=cluster.centre[0],
-        kappa=float(cluster.kappa[0]),
+        cluster=cluster,
         kappa_interval=kappa_interval(mates, cluster, effects.log_kappa, float(probability.sum()), micrograph),
         shape=elongation(mates.features[DIRECTION], weights, cluster.centre[0, DIRECTION]),
         error=direction_error(effects.direction_deg, probability, micrograph),
@@ -87,7 +107,8 @@ def measure(sources: Sequence[Source], micrograph: np.ndarray, significance: flo
         second_cluster=_describe_second(clusters),
     )
     best = log_densities(mates, cluster)[0].argmax(axis=0)
-    return Measurement(index, p_value, mates.features[:, best, np.arange(n)], probability, estimate)
+    twist = "free" if is_free else describe_twist(cluster, turn_deg)
+    return Measurement(index, p_value, mates.features[:, best, np.arange(n)], probability, estimate, twist)
 
 
 def _sample(micrograph: np.ndarray, order: int, seed: int) -> np.ndarray:

@@ -64,6 +64,12 @@ def memberships(mates: Mates, clusters: Clusters) -> Tuple[np.ndarray, np.ndarra
     return weights, np.log(totals).sum(axis=-1)
 
 
+def pair_likelihoods(mates: Mates, clusters: Clusters) -> np.ndarray:
+    """The log likelihood of each pair under each model, shape (..., n)."""
+    inside = np.exp(np.maximum(log_densities(mates, clusters), _LOG_NEGLIGIBLE)).sum(axis=(-3, -2))
+    return np.log(inside + (1 - clusters.share.sum(axis=-1))[..., None] * mates.background)
+
+
 def fit(mates: Mates, clusters: Clusters, steps: int, max_kappa: float = MAX_KAPPA) -> Tuple[Clusters, np.ndarray]:
     """Improve each model by up to `steps` steps. Returns them with their log likelihoods."""
     weights, likelihood = memberships(mates, clusters)

@@ -49,9 +49,9 @@ class TiltOptions:
     pairing: str = option(
         "auto",
         "Pair particles by",
-        "ids: the ids that both sets state. rows: row order, for sets of equal size. auto: ids if the sets share "
-        "any, and rows otherwise.",
-        choices=("auto", "ids", "rows"),
+        "ids: the ids that both sets state. rows: row order, for sets of equal size. coordinates: where the particles "
+        "were picked. auto: shared ids or else rows, unless the coordinates show that these do not mark partners.",
+        choices=("auto", "ids", "rows", "coordinates"),
     )
     tilt_tolerance_deg: float = option(1.0, "Tilt tolerance (deg)", "How far the true tilt may be from the stated one.")
     axis_tolerance_deg: float = option(5.0, "Axis tolerance (deg)", "How far the true axis may be from the stated one.")
@@ -64,6 +64,18 @@ class TiltOptions:
         "The verdict always weighs all pairs.",
     )
     seed: int = option(0, "Random seed", "Fixes which pairs are shuffled together, and which a large search samples.")
+    untilted_pattern: Optional[str] = option(
+        None,
+        "Names of untilted micrographs",
+        "For one set that holds both exposures: a part of the name that only the untilted micrographs have, such as "
+        "_0deg. It may hold * and ?. Without it, the foreshortening of the picks tells the exposures apart.",
+    )
+    turn_deg: Optional[float] = option(
+        None,
+        "Turn between the exposures (deg)",
+        "How far the tilted images are turned in their plane against the untilted ones, if you know: 0 if both were "
+        "recorded and extracted alike. It is used only where views along a symmetry axis leave it open.",
+    )
 
     def __post_init__(self) -> None:
         _standardise_symmetry(self)
@@ -77,6 +89,7 @@ class TiltOptions:
         check_range(self, "winsorize_fraction", 0, 0.5)
         check_range(self, "max_out_of_plane_deg", 0, 90)
         check_range(self, "seed", 0)
+        check_range(self, "turn_deg", -360, 360)
         if abs(self.tilt_deg) <= self.tilt_tolerance_deg:
             raise InputError(
                 f"Stage tilt (deg) is {self.tilt_deg:g}, which is zero within the tolerance of "

@@ -6,7 +6,7 @@ from typing import Optional, Sequence, Tuple
 import numpy as np
 
 from tiltvalidation.core.errors import InputError
-from tiltvalidation.core.particles import Images, Particles
+from tiltvalidation.core.particles import Images, Particles, number_names
 from tiltvalidation.core.sphere.fisher import MIN_DIRECTIONS
 from tiltvalidation.core.tilt.result import Pairing
 
@@ -124,10 +124,3 @@ def _hash_names(names: np.ndarray) -> np.ndarray:
     distinct, index = number_names(names)
     digests = b"".join(hashlib.blake2b(ascii(str(name)).encode(), digest_size=8).digest() for name in distinct)
     return np.frombuffer(digests, "<u8")[index]
-
-
-def number_names(names: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
-    """The distinct names in order, and each row's index among them. Quick where equal names come in runs."""
-    starts = np.append(True, names[1:] != names[:-1])
-    distinct, index = np.unique(names[starts], return_inverse=True)
-    return distinct, index[np.cumsum(starts) - 1]

@@ -1,7 +1,7 @@
 """What tilt-pair validation, comparison and planning find. A number that cannot be given is NaN, or null in JSON."""
 
 from dataclasses import dataclass, field
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, Optional, Tuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from tiltvalidation.core.tilt.options import CompareOptions, PlanOptions, TiltOp
 VERDICT_OF_REASON = {
     "matches_tilt": "validated",  # size, axis and hand
     "matches_size": "validated",  # no axis was stated, so the hand is untested
+    "matches_line": "validated",  # size and line of the axis; the hand is untested, as the exposures may be exchanged
     "matches_mirror": "opposite_hand",
     "no_tilt": "wrong_tilt",  # the pairs agree on zero
     "other_axis": "wrong_tilt",  # the stated size about another axis
@@ -26,18 +27,33 @@ VERDICT_OF_REASON = {
     "borderline": "inconclusive",  # the stated tilt is just outside the cone
     "two_clusters": "inconclusive",  # a rival cluster gives another answer
     "smeared": "inconclusive",  # off the stated tilt, but so elongated that a part may be on it, as with mixed hands
+    "free_twist": "inconclusive",  # views along a symmetry axis fit another axis as well, with another twist
+    "maybe_folded": "inconclusive",  # a table whose cluster is no tighter than noise folded by an unstated symmetry
     "contrast_undecided": "inconclusive",  # from images only: the wrong contrast would mimic the other hand
 }
 
+ORDERS = (
+    "given",  # by the order of two inputs
+    "pattern",  # by the user's pattern of names
+    "geometry",  # by the foreshortening of the picks
+    "unknown",  # one input, and the foreshortening does not tell
+    "contradicted",  # the foreshortening says the opposite of the user
+)
+
 WARNINGS = (
+    "rows_mended",  # the rows had slipped against each other
+    "misplaced",  # the coordinates of some pairs do not match
+    "other_line",  # the coordinates give another line for the axis than the stated one
     "unpaired",  # some particles have no partner
     "duplicates",  # repeated pairs, such as symmetry-expanded rows, were counted once
     "no_scatter",  # all pairs give the same tilt: simulated poses, or one exposure's computed from the other's
     "many_outliers",  # more than half of the pairs
     "in_plane_rotation",  # the two exposures are turned against each other by more than the axis tolerance
-    "other_setting",  # the data chose the writing program's setting of the symmetry, not RELION's
+    "axis_open",  # the size of the tilt is validated, but the axis rests on a free twist or a doubtful order
+    "other_setting",  # the orientations have the stated symmetry in another setting
+    "other_symmetry",  # the orientations have a symmetry that was not stated
     "one_micrograph",  # its motion cannot be told from the tilt
-    "not_shuffled",  # a table of directions: preferred orientation cannot be allowed for, nor an unstated symmetry
+    "not_shuffled",  # a table of directions: preferred orientation cannot be allowed for
     "mates_preselected",  # a table with a symmetry: the p-value assumes the most flattering choice of mates
     "elongated",
     "second_cluster",
@@ -84,18 +100,80 @@ class Intervals:
 
 
 @dataclass(frozen=True)
+class ExampleArea:
+    """The picks of one area, for a figure. Places are in pixels from the middle of the tilted micrograph."""
+
+    untilted_name: str
+    tilted_name: str
+    untilted_px: np.ndarray  # (n, 2), where the fitted motion takes each untilted pick
+    tilted_px: np.ndarray  # (m, 2)
+    partners: np.ndarray  # (k, 2), indices into those two
+
+
+@dataclass(frozen=True)
+class PickGeometry:
+    """What the coordinates of partners measure, with no map. Errors are standard deviations."""
+
+    n_areas: int  # each has an untilted and a tilted micrograph
+    n_other_micrographs: int
+    tilt_deg: float  # from the foreshortening, if the ice lies flat in one exposure
+    tilt_error_deg: float
+    axis_line_deg: float  # 0 to 180: coordinates cannot tell an axis from its opposite
+    axis_error_deg: float
+    turn_deg: float  # of the tilted micrographs against the untilted ones
+    scatter_along_px: float  # of partners about their expected places, along the axis: the error of picking
+    scatter_across_px: float  # and across it, which adds their heights in the ice
+    false_fraction: float  # the expected share of pairs that are not one particle; 0 for pairs that were given
+    example: ExampleArea
+
+
+@dataclass(frozen=True)
+class SlippedRows:
+    """A run of pairs whose true partners were found a fixed number of rows away. Rows count from 0."""
+
+    first_row: int  # in the untilted set
+    last_row: int
+    shift: int
+
+
+@dataclass(frozen=True)
 class Pairing:
     """How the particles found their partners."""
 
-    method: str  # "ids", "rows", or "table" for directions that came paired
+    method: str  # "ids", "rows", "micrographs" (rows within each), "coordinates", or "table" for directions
     n_unpaired_untilted: int
     n_unpaired_tilted: int
     n_duplicates: int  # pairs left out because they repeat another
+    order: str = "given"  # what says which exposure is the untilted one; from ORDERS
+    geometry: Optional[PickGeometry] = None  # if the particles have coordinates
+    input_rows: Optional[List[np.ndarray]] = None  # if one set held both exposures, the rows of each in it
+    mended: bool = False  # the rows had slipped against each other, and coordinates or names gave the partners
+    slipped: List[SlippedRows] = field(default_factory=list)  # runs of outliers that other partners mended
+    n_misplaced: int = 0  # pairs that were kept although their coordinates do not match
+
+    @property
+    def order_in_doubt(self) -> bool:
+        """Whether the exposures may be exchanged, which would reverse the hand."""
+        return self.order in ("unknown", "contradicted")
+
+    def in_inputs(self, untilted_row: np.ndarray, tilted_row: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
+        """These rows of the two exposures, as rows of the set or sets that the user gave."""
+        if self.input_rows is None:
+            return untilted_row, tilted_row
+        return self.input_rows[0][untilted_row], self.input_rows[1][tilted_row]
 
 
 @dataclass(frozen=True)
 class Partners:
-    """The row of each pair's particle in the untilted and in the tilted set, counted from 0."""
+    """The row of each pair's particle in the untilted and in the tilted set, counted from 0.
+
+    Attributes
+    ----------
+    untilted_row, tilted_row : numpy.ndarray of int
+        One row for each pair.
+    pairing : Pairing
+        How the partners were found, which exposure was taken as the untilted one, and what the coordinates measure.
+    """
 
     untilted_row: np.ndarray
     tilted_row: np.ndarray
@@ -106,7 +184,7 @@ class Partners:
 class PairValues:
     """Arrays of shape (n_pairs,). Angles are those of the symmetry mate that fits the measured tilt best."""
 
-    untilted_row: np.ndarray  # from 0, in each input; for a table both are its row
+    untilted_row: np.ndarray  # from 0, in each exposure (see Pairing.in_inputs); for a table both are its row
     tilted_row: np.ndarray
     tilt_deg: np.ndarray
     axis_deg: np.ndarray
@@ -188,7 +266,37 @@ class PaperResult(FisherStatistics):
 
 @dataclass(frozen=True)
 class TiltResult(Result):
-    """One validation. With `no_signal` nothing was measured: kappa is 0, all pairs are outliers, the rest is NaN."""
+    """One validation. With `no_signal` nothing was measured: kappa is 0, all pairs are outliers, the rest is NaN.
+
+    Attributes
+    ----------
+    verdict : {"validated", "opposite_hand", "wrong_tilt", "no_signal", "inconclusive"}
+        What the pairs say of the map.
+    reason : str
+        A code for why. Only "matches_tilt" and "matches_mirror" decide the hand.
+    warnings : list of str
+        Codes for doubts that leave the verdict as it is.
+    n_pairs : int
+        The pairs that were analysed.
+    outlier_fraction : float
+        The estimated share of them in which an image is misaligned.
+    tilt_deg, axis_deg : float
+        The measured tilt, made positive, and its axis from 0 to 360, in degrees.
+    kappa : float
+        The concentration of the consistent pairs.
+    p_value : float
+        An upper bound on the probability that chance agrees as well.
+    intervals : Intervals
+        95% intervals of the tilt, the axis, kappa and the outlier fraction.
+    confirmed_to_angstrom, fitted_map_pixel_angstrom : float or None
+        With images: the resolution to which they bear the map out, and the map's pixel size that fits them best.
+    pairing : Pairing
+        How the particles found their partners.
+    paper : PaperResult
+        The published recipe on the same directions.
+    pairs : PairValues
+        The values of each pair.
+    """
 
     KIND = "tilt"
 
@@ -264,7 +372,15 @@ class Difference:
 
 @dataclass(frozen=True)
 class Comparison(Result):
-    """Several tilt-pair results, ranked, with a test of the difference between every two."""
+    """Several tilt-pair results, ranked, with a test of the difference between every two.
+
+    Attributes
+    ----------
+    ranking : list of Ranked
+        The results, best first, each with its label, verdict, kappa and outlier fraction.
+    differences : list of Difference
+        For every two results, whether they really differ, and which is better.
+    """
 
     KIND = "comparison"
 
@@ -282,7 +398,21 @@ class PlanRow:
 
 @dataclass(frozen=True)
 class Plan(Result):
-    """The pairs that give a right map a 95% chance of being validated."""
+    """The pairs that give a right map a 95% chance of being validated.
+
+    Attributes
+    ----------
+    tilt_deg : float
+        The stated tilt in degrees, or else the recommended one.
+    n_pairs : int
+        The pairs that are needed at that tilt.
+    recommended_tilt_deg : float
+        The smallest tilt beyond which a larger one saves few pairs.
+    n_pairs_for_kappa : int
+        The pairs that measure kappa to the wanted precision.
+    by_tilt : list of PlanRow
+        The pairs that are needed at each usual tilt.
+    """
 
     KIND = "plan"
 

@@ -6,7 +6,12 @@ from typing import Union
 import numpy as np
 
 from tiltvalidation.core.tilt.chance import shuffle_p_value, uniform_p_value
-from tiltvalidation.core.tilt.mates import Mates, mates_of_directions, mates_of_poses
+from tiltvalidation.core.tilt.mates import DIRECTION, Mates, mates_of_directions, mates_of_poses
+
+_LARGEST_ORDER = 60  # icosahedral
+# Every group but a cyclic one has a mate within about 90 degrees of any direction, so its noise lies no farther.
+_LARGEST_CYCLIC_ORDER = 17
+_FAR_COSINE, _FAR_SHARE, _FAR_PAIRS = -0.2, 0.05, 3
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,13 @@ class TablePairs:
 
     def p_value(self, rows: np.ndarray, pair: int, mate: int) -> float:
         return uniform_p_value(self.vectors[rows], self.order, pair)
+
+    def p_value_if_folded(self, centre: np.ndarray) -> float:
+        """The p-value if the table's program chose among the mates of a symmetry that nobody has stated."""
+        cosines = self.vectors @ centre[DIRECTION]
+        has_far_outliers = np.count_nonzero(cosines < _FAR_COSINE) >= max(_FAR_SHARE * len(cosines), _FAR_PAIRS)
+        order = _LARGEST_CYCLIC_ORDER if has_far_outliers else _LARGEST_ORDER
+        return uniform_p_value(self.vectors, order, int(cosines.argmax()))
 
 
 Source = Union[PosePairs, TablePairs]

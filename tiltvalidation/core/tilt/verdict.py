@@ -12,13 +12,24 @@ from tiltvalidation.core.tilt.shape import SAME_DIRECTION_DEG
 
 _WRONG_TILT_STRICTNESS = 10  # a wrong tilt is declared from a cone that misses this many times less often
 _WRONG_TILTS = ("no_tilt", "other_axis", "other_tilt")
+_HANDS = ("matches_tilt", "matches_mirror")
+# The margin is the whole of a tilt up to this, the usual one, and then grows by a share of any more.
+_SMALL_TILT_DEG, _MARGIN_GROWTH = 10.0, 0.25
+# A second cluster is a rival if its scatter is under twice the first's. A broader one describes the outliers.
+_RIVAL_KAPPA_RATIO = 1 / 4
+_RIVAL_TO_WRONG_TILT = 1 / 4  # against a wrong tilt, a rival counts from this share of the first cluster's pairs
+_CLEAR_MAJORITY, _CLEAR_ERRORS = 1.5, 3.0  # otherwise the first must be this much larger, and by so many errors
+# With a two-fold axis that was not stated, half of the top views follow a twist of 180 and the other hand.
+_TRUSTED_IF_TURNED = 0.65  # so a cluster with an unexpected twist must hold this share of the pairs
 
 
-def judge(measurement: Measurement, options: TiltOptions) -> str:
-    """The reason for the verdict: a key of VERDICT_OF_REASON."""
+def judge(measurement: Measurement, options: TiltOptions, order_in_doubt: bool) -> str:
+    """The reason for the verdict: a key of VERDICT_OF_REASON. `order_in_doubt`: the exposures may be exchanged."""
     estimate, n = measurement.estimate, len(measurement.probability)
     if estimate is None:
         return "chance"
+    if measurement.maybe_folded:
+        return "maybe_folded"
     if measurement.p_value > options.significance:
         return "too_few_pairs" if n < MIN_TELLING_PAIRS else "weak_signal"
     if estimate.kappa < MIN_KAPPA:
@@ -26,11 +37,13 @@ def judge(measurement: Measurement, options: TiltOptions) -> str:
     reason = _judge_direction(estimate.direction, estimate.error, options)
     if _has_rival(estimate, float(measurement.probability.sum()), n, reason, options):
         return "two_clusters"
+    if _rests_on_twist(measurement, reason):
+        return "free_twist"
     if reason in _WRONG_TILTS and _stretches_to_stated(estimate, options):
         return "smeared"
     if reason == "wide_cone" and estimate.error.motion_p_value <= options.significance:
         return "few_micrographs"
-    return reason
+    return "matches_line" if order_in_doubt and reason in _HANDS else reason
 
 
 def expected_direction(options: TiltOptions) -> Optional[Direction]:
@@ -48,7 +61,7 @@ def offset_deg(direction: Direction, options: TiltOptions) -> float:
 
 def margin_deg(tilt_deg: float) -> float:
     """A tilt this far beyond the tolerance is clearly another: all of a small tilt, 10 degrees at 10, 15 at 30."""
-    return min(abs(tilt_deg), 7.5 + abs(tilt_deg) / 4)
+    return min(abs(tilt_deg), _SMALL_TILT_DEG + _MARGIN_GROWTH * (abs(tilt_deg) - _SMALL_TILT_DEG))
 
 
 def _judge_direction(direction: Direction, error: DirectionError, options: TiltOptions) -> str:
@@ -86,6 +99,19 @@ def _gap_to_either_hand_deg(direction: Direction, options: TiltOptions) -> float
     return min(_gap_deg(direction, options), _gap_deg(direction, options, turn_deg=180))
 
 
+def _rests_on_twist(measurement: Measurement, reason: str) -> bool:
+    """Whether this verdict would change with a twist that the pairs do not fix.
+
+    Twists with no mean are the sign of in-plane angles that cannot be found. The axis is then as uncertain, and the
+    directions form a ring whose mean is no tilt at all.
+    """
+    if reason == "matches_size":
+        return False
+    if measurement.twist == "turned" and measurement.probability.mean() < _TRUSTED_IF_TURNED:
+        return reason in _HANDS + _WRONG_TILTS
+    return measurement.twist == "free" or (measurement.twist == "scattered" and reason in _WRONG_TILTS)
+
+
 def _has_rival(estimate: Estimate, count: float, n: int, reason: str, options: TiltOptions) -> bool:
     """Whether a second cluster in another direction casts doubt on the main one, which holds `count` pairs."""
     second = estimate.second_cluster
@@ -94,11 +120,15 @@ def _has_rival(estimate: Estimate, count: float, n: int, reason: str, options: T
     direction, second_count = Direction(second.tilt_deg, second.axis_deg), second.fraction * n
     if angle_between_deg(direction, estimate.direction) <= SAME_DIRECTION_DEG:
         return False
-    as_tight = second.kappa > estimate.kappa / 4
+    as_tight = second.kappa > estimate.kappa * _RIVAL_KAPPA_RATIO
     if reason in _WRONG_TILTS:
         cone = math.degrees(cone_deviations(options.significance) / math.sqrt(second.kappa * second_count))
-        return _gap_to_either_hand_deg(direction, options) <= cone or second_count > (count / 4 if as_tight else count)
-    clearly_smaller = count > 1.5 * second_count and count - second_count > 3 * math.sqrt(count + second_count)
+        return _gap_to_either_hand_deg(direction, options) <= cone or second_count > (
+            count * _RIVAL_TO_WRONG_TILT if as_tight else count
+        )
+    clearly_smaller = count > _CLEAR_MAJORITY * second_count and count - second_count > _CLEAR_ERRORS * math.sqrt(
+        count + second_count
+    )
     return as_tight and not clearly_smaller
 
 

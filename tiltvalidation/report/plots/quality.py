@@ -16,7 +16,7 @@ _MOST_VECTORS = 2000
 
 
 def plots(result: TiltResult) -> Iterator[Plot]:
-    if result.micrographs:
+    if len(result.micrographs) > 1:
         yield Plot(
             "micrographs",
             "Quality by micrograph",
@@ -25,7 +25,7 @@ def plots(result: TiltResult) -> Iterator[Plot]:
             (style.WHOLE, 1.2 + 0.14 * min(max(len(result.micrographs), 5), _MOST_NAMED)),
             partial(_draw_micrographs, result),
         )
-    if result.views:
+    if len(result.views) > 1:
         yield Plot(
             "views",
             "Quality by viewing direction",

@@ -9,13 +9,13 @@ from matplotlib.figure import Figure
 from tiltvalidation.core.sphere.result import Direction
 from tiltvalidation.core.tilt.result import TiltResult
 from tiltvalidation.report.phrases import confidence, known
-from tiltvalidation.report.plots import fisher, quality, sphere, style
+from tiltvalidation.report.plots import fisher, picks, quality, sphere, style
 from tiltvalidation.report.records import Plot
 
 
 def plots(result: TiltResult) -> Iterator[Plot]:
     spread = "Random pairs would be spread evenly."
-    if result.options.symmetry != "C1":
+    if result.symmetry_setting != "C1":
         spread = "Each pair is drawn as its best-fitting symmetry mate, which crowds even random pairs together."
     yield Plot(
         "equal_area",
@@ -23,17 +23,21 @@ def plots(result: TiltResult) -> Iterator[Plot]:
         f"Each point is one pair. {fisher.READING} The rim is a tilt of 180°. {spread}",
         sphere.SIZE,
         partial(_draw_whole, result),
+        summary=not known(result.tilt_deg),
     )
+    if not known(result.tilt_deg):  # with no common tilt, only the picks can still show something
+        yield from _picks(result)
+        return
     yield Plot(
         "equal_area_zoom",
         "Equal-area plot, zoomed",
-        "With a right map the pairs cluster at the stated tilt"
-        + (", and with the opposite hand at the mirrored one." if result.expected else ", here about any axis.")
-        + " The mean and the median count the outliers too.",
+        "Each point is one pair's tilt (radius) and axis (azimuth). With a right map they gather at the stated tilt"
+        + (", and with the opposite hand at the mirrored one." if result.expected else ", here about any axis."),
         sphere.SIZE,
         partial(_draw_zoom, result),
+        summary=True,
     )
-    if known(result.tilt_deg) and known(result.cone_deg):
+    if known(result.cone_deg):
         yield Plot(
             "cone",
             "The confidence cone",
@@ -43,14 +47,22 @@ def plots(result: TiltResult) -> Iterator[Plot]:
             partial(_draw_cone, result),
         )
     yield fisher.probability_plot(result.paper)
-    if known(result.tilt_deg):
-        yield from quality.plots(result)
+    yield from _picks(result)
+    yield from quality.plots(result)
+
+
+def _picks(result: TiltResult) -> Iterator[Plot]:
+    if result.pairing.geometry:
+        yield picks.matched_picks(result.pairing.geometry)
 
 
 def _draw_whole(result: TiltResult, figure: Figure) -> None:
     window = sphere.Window(figure, 180, busy_axis_deg=result.axis_deg)
     _pairs(window, result)
-    window.circle(sphere.POLE, _zoom_deg(result), "Zoomed part", color=style.INK, ls=":", lw=1)
+    if known(result.tilt_deg):
+        window.circle(sphere.POLE, _zoom_deg(result), "Zoomed part", color=style.INK, ls=":", lw=1)
+    else:
+        _landmarks(window, result)
     window.legend()
 
 

@@ -7,6 +7,7 @@ from tiltvalidation.core.tilt.result import TiltResult
 from tiltvalidation.report.phrases import ABSENT, count, degrees, known, number, p_value, percent, with_unit
 from tiltvalidation.report.records import DOUBT, Explanation, KeyNumber, Table
 from tiltvalidation.report.text import tilt_tables
+from tiltvalidation.report.text.tilt_pairing import geometry_table, matching_lines
 from tiltvalidation.report.text.tilt_reasons import (
     FAILED_CHECKS,
     REASONS,
@@ -18,7 +19,12 @@ from tiltvalidation.report.text.tilt_reasons import (
 )
 
 TITLE = "Tilt-pair validation"
-_SCOPE = "Tilt pairs test the map's overall shape, on which alignment rests. They do not test its resolution."
+SCOPE = "Tilt pairs test the map's overall shape, on which alignment rests. They do not test its resolution."
+_HANDS = {
+    "matches_tilt": ", and its hand was confirmed",
+    "matches_size": "; its hand was not tested, since no tilt axis was stated",
+    "matches_line": "; its hand was not tested, since the order of the exposures was in doubt",
+}
 _OUTCOMES = {
     "validated": "The map passed the test",
     "opposite_hand": "The pairs matched the mirrored tilt, so the map has the opposite hand",
@@ -33,9 +39,16 @@ def explain(result: TiltResult) -> Explanation:
     cautions = [WARNINGS[code].format(**values) for code in result.warnings]
     if result.expected is None:
         cautions.insert(0, "No tilt axis was stated, so only the size of the tilt was tested, and the hand was not.")
+    cautions += matching_lines(result.pairing, result.n_pairs)
     tone, next_steps = VERDICTS[result.verdict].tone, [step.format(**values) for step in reason.next_steps]
+    if (
+        result.pairing.order == "contradicted"
+        and result.reason != "matches_line"
+        and result.pairing.method != "coordinates"
+    ):
+        cautions.append(f"The exposures may be exchanged: {values['order']}.")
     if result.verdict == "validated":
-        cautions.append(_SCOPE)
+        cautions.append(SCOPE)
         if "no_scatter" in result.warnings:
             tone, next_steps = DOUBT, ["Align the two exposures independently of each other, and test again."]
     return Explanation(tone, reason.headline, reason.why.format(**values), cautions, next_steps)
@@ -63,7 +76,8 @@ def key_numbers(result: TiltResult) -> List[KeyNumber]:
 
 
 def tables(result: TiltResult) -> List[Table]:
-    return [tilt_tables.beside_paper(result), tilt_tables.to_quote(result), tilt_tables.checks(result)]
+    picks = [geometry_table(result.pairing, result.options)] if result.pairing.geometry else []
+    return [*picks, tilt_tables.beside_paper(result), tilt_tables.to_quote(result), tilt_tables.checks(result)]
 
 
 def methods(result: TiltResult) -> str:
@@ -77,11 +91,13 @@ def methods(result: TiltResult) -> str:
             f"{values['kappa']} (95% interval {interval(result.intervals.kappa)}), an outlier fraction of "
             f"{values['outliers']} and an angular accuracy of {with_unit(result.angular_accuracy_deg, '°', 2)}."
         )
-    hand = "; its hand was not tested, since no tilt axis was stated" if result.expected is None else ""
+    hand = _HANDS.get(result.reason, "" if result.verdict == "opposite_hand" else "; its hand was not confirmed")
+    symmetry = result.symmetry_setting if {"other_setting", "other_symmetry"} & {*result.warnings} else options.symmetry
+    paired = "Particles were paired by matching their coordinates. " if result.pairing.method == "coordinates" else ""
     return (
         f"The map was tested with {count(result.n_pairs, 'tilt pair')} [Russo2014] in tiltvalidation {__version__}, "
-        f"with {options.symmetry} symmetry and a stated tilt of {values['stated']} (tolerance {values['tolerance']}). "
-        f"The pairs were fitted as a Fisher distribution of tilt directions mixed with outliers. {found} "
+        f"with {symmetry} symmetry and a stated tilt of {values['stated']} (tolerance {values['tolerance']}). "
+        f"{paired}The pairs were fitted as a Fisher distribution of tilt directions mixed with outliers. {found} "
         f"{_OUTCOMES[result.verdict]} (significance level {values['level']}){hand}. "
         f"The published estimators gave κ = {number(paper.kappa)} from {count(paper.n, 'pair')}, or "
         f"{number(paper.kappa_winsorized)} with {paper.n_winsorized:,} of them Winsorized, and a confidence cone of "

@@ -6,6 +6,7 @@ from tiltvalidation.core.tilt.result import Interval, TiltResult
 from tiltvalidation.report import phrases
 from tiltvalidation.report.phrases import count, degrees, number, p_value, percent, with_unit
 from tiltvalidation.report.records import BAD, DOUBT, GOOD
+from tiltvalidation.report.text.tilt_pairing import pairing_facts
 
 
 class Verdict(NamedTuple):
@@ -34,6 +35,9 @@ VERDICTS = {
 
 _AGREE = "The pairs agree on a tilt of {measured} (p {p} against chance)"
 _QUOTE = "Publish the test with the map: the methods paragraph, the equal-area plot and the numbers to quote."
+_CALIBRATION = (
+    " If the map's hand is already known, this run calibrates the microscope: the axis for the stated tilt is {}."
+)
 _MORE = "Collect {more}."
 _LARGER_TILT = "A larger tilt needs fewer pairs; the plan command shows how many."
 _CHECK_MAP = "Check the symmetry, the pixel size and the contrast, and try other initial models."
@@ -59,10 +63,15 @@ REASONS = {
         "The map is validated, but its hand was not tested.",
         f"{_AGREE}. Its size matches the stated {{stated}} to within {{tolerance}} and the measurement's own error.",
         [
-            "To test the hand, run again with this microscope's tilt axis. If the map's hand is already known, this "
-            "run calibrates the microscope: the axis for the stated tilt is {calibration}.",
+            "To test the hand, run again with this microscope's tilt axis.{calibration}",
             _QUOTE,
         ],
+    ),
+    "matches_line": Reason(
+        "The map is validated, but its hand was not tested: it is not clear which exposure is the untilted one.",
+        f"{_AGREE}. Its size, and the line of its axis, match the stated {{stated}}. But exchanging the exposures "
+        "reverses the hand, and {order}.",
+        ["{settle_order}"],
     ),
     "matches_mirror": Reason(
         "The map has the opposite hand.",
@@ -149,6 +158,26 @@ REASONS = {
         "may lie on the stated tilt.",
         [_MIXED, _NEARLY_SYMMETRIC],
     ),
+    "free_twist": Reason(
+        "It cannot be told whether the map is right: the pairs do not fix the tilt axis.",
+        f"{_AGREE}, and the stated tilt is {{stated}}. But another axis may fit as well, if the two exposures are "
+        "turned against each other. This happens when the particles are seen along a symmetry axis, where their "
+        "angle in the image plane is ambiguous. So neither the axis nor the hand was judged.",
+        [
+            "If both exposures were recorded and extracted alike, state that the turn between them is 0 "
+            "(--turn-deg 0), or give files with the particles' coordinates, which measure it.",
+            "Otherwise check the symmetry, and add pairs that show the particle from the side.",
+        ],
+    ),
+    "maybe_folded": Reason(
+        "It cannot be told whether the map is right: noise could give this cluster, if the map is symmetric.",
+        "The directions gather about a tilt of {measured}, with κ = {kappa}. But a program that chooses the best of "
+        "many symmetry mates gathers random directions as tightly, and no symmetry was stated.",
+        [
+            "State the symmetry that the table's program applied. If it applied none, say so with --sym C1.",
+            "Better, give the two particle files in place of the table.",
+        ],
+    ),
     "contrast_undecided": Reason(
         "It cannot be told whether the map is right: the images' contrast is not clear.",
         f"{_AGREE}. But the images do not favour the contrast that was used, and the wrong contrast mimics the other "
@@ -163,6 +192,13 @@ REASONS = {
 }
 
 WARNINGS = {
+    "rows_mended": "The rows of the two sets had slipped against each other, as when each has lost another row. "
+    "{mending}",
+    "misplaced": "The coordinates of {misplaced} do not match those of their partners, so these may be different "
+    "particles. Check that both sets list the same particles in the same order.",
+    "other_line": "The picks put the tilt axis along {line}, but the stated one is at {stated_axis}. Check the axis, "
+    "and whether the micrographs were flipped or turned.",
+    "axis_open": "The pairs do not fix the direction of the axis, so do not calibrate the microscope with this run.",
     "unpaired": "Particles with no partner were left out: {unpaired}.",
     "duplicates": "Repeated pairs, such as symmetry-expanded rows, were counted once: {duplicates} left out.",
     "no_scatter": "All pairs give the same tilt, as real images never do. If one exposure's angles were computed from "
@@ -170,10 +206,12 @@ WARNINGS = {
     "many_outliers": "Most pairs ({outliers}) are outliers, so the map explains only a minority of the particles.",
     "in_plane_rotation": "The tilted images are turned by {rotation} in their plane against the untilted ones. This "
     "was allowed for; the axis is given in the untilted images.",
-    "other_setting": "The orientations fit the symmetry in the setting {setting}, so that was used, not RELION's.",
+    "other_setting": "The orientations have the symmetry in the setting {setting}, and not in the stated {symmetry}, "
+    "as another program's may. That setting was used.",
+    "other_symmetry": "The orientations show {setting} symmetry, although {symmetry} was stated, so {setting} was "
+    "used. If the map lacks that symmetry, it comes so near to it that the alignment confuses the mates.",
     "one_micrograph": "All pairs come from one micrograph, so its own motion cannot be told from the stage's tilt.",
-    "not_shuffled": "A table of directions holds no orientations, so the p-value cannot allow for preferred views or "
-    "for a symmetry that was not stated.",
+    "not_shuffled": "A table of directions holds no orientations, so the p-value cannot allow for preferred views.",
     "mates_preselected": "The program that wrote the table chose among the symmetry mates. The p-value assumes that it "
     "chose as flatteringly as it could.",
     "elongated": "The scatter is {elongation} times as wide one way as the other, which suggests preferred views, "
@@ -198,11 +236,15 @@ def facts(result: TiltResult) -> Dict[str, str]:
     tolerance = f"{options.tilt_tolerance_deg:g}°"
     if options.axis_deg is not None:
         tolerance += f" in angle and {options.axis_tolerance_deg:g}° in axis"
+    calibrated_deg = (result.axis_deg + 180 * (options.tilt_deg < 0)) % 360
     return {
+        **pairing_facts(pairing),
+        "stated_axis": degrees(options.axis_deg or 0, 0),
+        "symmetry": options.symmetry,
         "measured": tilt_about(result.tilt_deg, result.axis_deg),
         "stated": stated_tilt(result),
         "tilt": degrees(result.tilt_deg),
-        "calibration": degrees((result.axis_deg + 180 * (options.tilt_deg < 0)) % 360, 0),
+        "calibration": "" if "axis_open" in result.warnings else _CALIBRATION.format(degrees(calibrated_deg, 0)),
         "tolerance": tolerance,
         "offset": degrees(result.offset_deg),
         "cone": with_unit(result.cone_deg, "°", 2),

@@ -18,10 +18,10 @@ from tiltvalidation.report.phrases import (
     with_unit,
 )
 from tiltvalidation.report.records import Table
+from tiltvalidation.report.text.tilt_pairing import PAIRED_BY
 from tiltvalidation.report.text.tilt_reasons import FAILED_CHECKS, VERDICTS, axis_interval, facts, interval
 
 _NOTABLE_RATIO = 1.25  # between two values of kappa
-_PAIRED_BY = {"ids": "their ids", "rows": "row order", "table": "the program that wrote the table"}
 _angle: Callable[[float], str] = partial(with_unit, unit="°", digits=2)
 _b_factor: Callable[..., str] = partial(with_unit, unit=" Å²", digits=2)
 
@@ -73,7 +73,7 @@ def checks(result: TiltResult) -> Table:
     rows = [
         ("Stated tilt", f"{values['stated']}, with a tolerance of {values['tolerance']}"),
         ("Distance from the measured tilt", degrees(result.offset_deg, 2)),
-        ("Particles were paired by", _PAIRED_BY[result.pairing.method]),
+        ("Particles were paired by", PAIRED_BY[result.pairing.method]),
         ("Particles with no partner", values["unpaired"]),
         ("Symmetry", result.symmetry_setting),
         ("Rotation between the exposures", degrees(result.in_plane_rotation_deg)),

@@ -1,0 +1,109 @@
+"""Finds which micrographs show the same area.
+
+All areas share one motion of the stage. It is found first, by trying motions on a few micrographs: the stated one,
+and then any other. With that motion every two micrographs are scored by their votes, and the best are fitted.
+"""
+
+import math
+from typing import Iterator, List, Optional, Sequence, Tuple
+
+import numpy as np
+
+from tiltvalidation.core.tilt.picks.fields import Field, Stage
+from tiltvalidation.core.tilt.picks.geometry import Area, measure_motion
+from tiltvalidation.core.tilt.picks.overlay import Overlay, fit_alone, fit_together
+from tiltvalidation.core.tilt.picks.votes import vote
+
+MIN_PICKS = 8  # on a micrograph; the map between two has six parameters
+_ODDS = math.log(300)  # that two micrographs are related, once the number of possible partners is paid for
+_TRIED_MOTIONS = math.log(100)  # about as many as differ clearly
+_OTHER_TILTS_DEG = (10, 20, 27, 33, 38, 43, 47, 51, 55)  # each foreshortens by about 5% more
+_OTHER_TURNS_DEG = (-3, -1.5, 1.5, 3)
+_AXES_PER_FORESHORTENING = 130  # an error of half a step then moves picks along the axis by less than their scatter
+_PROBES, _PROBES_FOR_OTHER_MOTIONS = 8, 3  # micrographs on which motions are tried, as some have no partner
+_FITS = 3  # of the best-scoring partners of a micrograph, or of the best-scoring motions
+
+
+def find_areas(fields: Sequence[Field], tilt_deg: float, axis_deg: Optional[float]) -> List[Area]:
+    """The areas that were exposed twice. If the fields come from two sets, each area has a micrograph of both.
+
+    The stated tilt and axis only say what to try first. Which micrograph of an area comes first means nothing.
+    """
+    fields = [field for field in fields if len(field.rows) >= MIN_PICKS]
+    sides = np.array([field.side for field in fields], int)
+    allowed = sides[:, None] != sides if sides.any() else ~np.eye(len(fields), dtype=bool)
+    stage = _find_stage(fields, allowed, min(abs(tilt_deg), _OTHER_TILTS_DEG[-1]), axis_deg) if allowed.any() else None
+    if stage is None:
+        return []
+    overlays: List[Overlay] = []
+    for couples in (_neighbours_by_name(sides), allowed, allowed):  # the last round has the best motion
+        taken = {id(field) for overlay in overlays for field in (overlay.flat, overlay.tilted)}
+        free = np.array([id(field) not in taken for field in fields])
+        found = _match(fields, np.argwhere(couples & allowed & free & free[:, None]), stage)
+        if found:
+            overlays += found
+            stage = measure_motion([_area(overlay) for overlay in overlays]).stage
+    if overlays:
+        fit_together(overlays, stage)
+    return [area for area in map(_area, overlays) if len(area.probability) >= MIN_PICKS / 2]
+
+
+def _area(overlay: Overlay) -> Area:
+    return Area(overlay.flat, overlay.tilted, *overlay.partners())
+
+
+def _neighbours_by_name(sides: np.ndarray) -> np.ndarray:
+    """Couples that names in order would suggest. Trying these first saves scoring all couples of a large set."""
+    step = np.count_nonzero(sides == 0) if sides.any() else 1
+    return np.eye(len(sides), k=step, dtype=bool) | np.eye(len(sides), k=-step, dtype=bool)
+
+
+def _match(fields: Sequence[Field], couples: np.ndarray, stage: Stage) -> List[Overlay]:
+    """Fit the couples in the order of their votes, and keep those that are related. No micrograph is in two."""
+    if not len(couples):
+        return []
+    scores, shifts = vote(fields, couples, stage)
+    found, fits = [], np.zeros(len(fields), int)
+    for index in np.argsort(-scores, kind="stable").tolist():
+        flat, tilted = couples[index]
+        if fits[flat] < _FITS and fits[tilted] < _FITS:
+            overlay = Overlay(fields[flat], fields[tilted], stage, shifts[index])
+            related = fit_alone(overlay, stage) > _ODDS + math.log(len(couples)) / 2
+            fits[[flat, tilted]] += _FITS if related else 1
+            found += [overlay] * related
+    return found
+
+
+def _find_stage(
+    fields: Sequence[Field], allowed: np.ndarray, tilt_deg: float, axis_deg: Optional[float]
+) -> Optional[Stage]:
+    """A motion under which some two micrographs are related beyond doubt, if there is one."""
+    needed = _ODDS + _TRIED_MOTIONS + math.log(allowed.sum())
+    for stages, probes in _attempts(len(fields), tilt_deg, axis_deg):
+        probed = np.isin(np.arange(len(fields)), probes)
+        couples = np.argwhere(allowed & (probed | probed[:, None]))
+        scores, shifts = map(np.array, zip(*(vote(fields, couples, stage) for stage in stages)))
+        for index in np.argsort(-scores.max(axis=0))[:_FITS]:
+            trial = scores[:, index].argmax()
+            overlay = Overlay(fields[couples[index, 0]], fields[couples[index, 1]], stages[trial], shifts[trial, index])
+            if fit_alone(overlay, stages[trial]) > needed:
+                return stages[trial]
+    return None
+
+
+def _attempts(n_fields: int, tilt_deg: float, axis_deg: Optional[float]) -> Iterator[Tuple[List[Stage], List[int]]]:
+    """Trial motions with the micrographs to try them on, the likeliest and cheapest first."""
+    probes = np.random.default_rng(0).permutation(n_fields)[:_PROBES].tolist()
+    if axis_deg is not None:
+        yield [Stage(tilt_deg, axis_deg)], probes
+    stated = _about_every_axis(tilt_deg)
+    for start in range(0, len(probes), 2):
+        yield stated, probes[start : start + 2]
+    others = [stage._replace(turn_deg=turn) for stage in stated for turn in _OTHER_TURNS_DEG]
+    others += [stage for tilt in _OTHER_TILTS_DEG for stage in _about_every_axis(tilt)]
+    yield others, probes[:_PROBES_FOR_OTHER_MOTIONS]
+
+
+def _about_every_axis(tilt_deg: float) -> List[Stage]:
+    count = max(round(_AXES_PER_FORESHORTENING * (1 - math.cos(math.radians(tilt_deg)))), 6)
+    return [Stage(tilt_deg, 180 * step / count) for step in range(count)]

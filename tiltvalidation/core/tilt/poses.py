@@ -1,0 +1,156 @@
+"""Measures pairs of orientations, and mends what makes good pairs look like outliers: slipped rows or a wrong group."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import List
+
+import numpy as np
+
+from tiltvalidation.core.errors import InputError
+from tiltvalidation.core.geometry import stage_rotation, symmetry_operators
+from tiltvalidation.core.particles import Particles
+from tiltvalidation.core.sphere.fisher import MIN_DIRECTIONS
+from tiltvalidation.core.tilt.describe import Origin
+from tiltvalidation.core.tilt.mates import centre_rotation
+from tiltvalidation.core.tilt.measure import MIN_TELLING_PAIRS, Measurement, measure
+from tiltvalidation.core.tilt.options import TiltOptions
+from tiltvalidation.core.tilt.pairing import distinct_pairs, pair_keys
+from tiltvalidation.core.tilt.result import Partners, SlippedRows
+from tiltvalidation.core.tilt.slips import SHIFTS, apply_slips, find_slips, has_outlier_run, slipped_runs
+from tiltvalidation.core.tilt.sources import PosePairs
+from tiltvalidation.core.tilt.symmetry import GROUPS, likeliest_group
+
+_LEAST_OUTLIERS = 5  # from which a symmetry can be told
+_LEAST_GAIN = 0.03  # the share of all pairs that another symmetry must turn from outliers into consistent pairs
+_AXIS_SPACING_DEG = 9.0  # between the trial tilts that stand in for a measured one
+_SCREENED_PAIRS = 100
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Pairs of orientations under one choice of partners and of symmetry, and what they measure."""
+
+    untilted: Particles
+    tilted: Particles
+    partners: Partners
+    options: TiltOptions
+    origin: Origin
+    source: PosePairs  # the distinct pairs, in the setting that fits best
+    measurement: Measurement
+
+    @property
+    def has_signal(self) -> bool:
+        return self.measurement.p_value <= self.options.significance
+
+    @property
+    def n_consistent(self) -> float:
+        return float(self.measurement.probability.sum()) if self.has_signal else 0.0
+
+
+def read_poses(
+    untilted: Particles,
+    tilted: Particles,
+    partners: Partners,
+    settings: List[str],
+    options: TiltOptions,
+    choices: int = 1,
+) -> Reading:
+    """Measure the distinct pairs. `choices` counts the readings of which this is the best, and is paid for in p."""
+    first, second = partners.untilted_row, partners.tilted_row
+    before, after = _orientations(untilted)[first], _orientations(tilted)[second]
+    names = f"{untilted.source} and {tilted.source}"
+    if np.abs(before - after).max() < 1e-6:
+        raise InputError(
+            f"{names} hold identical orientations, as if one file were given twice: give the untilted and the tilted "
+            "particles, each aligned on its own."
+        )
+    keys = pair_keys(untilted.images, tilted.images, first, second)
+    kept = distinct_pairs(before, after, [symmetry_operators(name) for name in settings], keys)
+    if len(kept) < MIN_DIRECTIONS:
+        raise InputError(
+            f"The {len(first)} pairs of {names} are identical copies of only {len(kept)}: at least {MIN_DIRECTIONS} "
+            "different pairs are needed. Check that the particles were aligned."
+        )
+    sources = [PosePairs(before[kept], after[kept], symmetry_operators(name)) for name in settings]
+    named, rows = (tilted, second) if untilted.micrographs is None else (untilted, first)
+    origin = Origin(
+        pairing=dataclasses.replace(partners.pairing, n_duplicates=len(first) - len(kept)),
+        untilted_row=first[kept],
+        tilted_row=second[kept],
+        micrographs=None if named.micrographs is None else named.micrographs[rows[kept]],
+        settings=settings,
+        keys=None if keys is None else keys[kept],
+        beams=before[kept, 2],
+    )
+    geometry = partners.pairing.geometry
+    turn_deg = geometry.turn_deg if options.turn_deg is None and geometry else options.turn_deg
+    measurement = measure(sources, origin.micrograph, options, turn_deg, choices)
+    return Reading(untilted, tilted, partners, options, origin, sources[measurement.source_index], measurement)
+
+
+def with_found_symmetry(reading: Reading) -> Reading:
+    """The same pairs under the group that their outliers show, if they show one and it explains more of them."""
+    estimate, source = reading.measurement.estimate, reading.source
+    outlying = reading.measurement.probability < 0.5 if reading.has_signal else np.ones(len(source.untilted), bool)
+    if outlying.sum() < max(_LEAST_OUTLIERS, _LEAST_GAIN * len(outlying)):
+        return reading
+    stages = [centre_rotation(estimate.centre)] if estimate else []
+    if outlying.mean() > 0.5:
+        stages += _stated_stages(reading.options)
+    group = likeliest_group(source.untilted[outlying], source.tilted[outlying], np.array(stages))
+    if group is None or group in reading.origin.settings:
+        return reading
+    other = read_poses(reading.untilted, reading.tilted, reading.partners, [group], reading.options, len(GROUPS))
+    return other if other.n_consistent - reading.n_consistent >= _LEAST_GAIN * len(outlying) else reading
+
+
+def with_mended_rows(reading: Reading) -> Reading:
+    """The same particles with other partners in any run of rows that has slipped."""
+    source, origin, options = reading.source, reading.origin, reading.options
+    if origin.pairing.method == "coordinates" or len(source.untilted) < MIN_TELLING_PAIRS:
+        return reading
+    if reading.has_signal and not has_outlier_run(reading.measurement.probability):
+        return reading
+    estimate = (reading.measurement if reading.has_signal else _measure_shifted(source, options)).estimate
+    if estimate is None:
+        return reading
+    shifts = find_slips(source.untilted, source.tilted, source.operators, estimate.cluster)
+    if not shifts.any():
+        return reading
+    kept, taken = apply_slips(shifts)
+    rows, lost = origin.untilted_row.tolist(), len(shifts) - len(kept)
+    pairing = dataclasses.replace(
+        origin.pairing,
+        n_unpaired_untilted=origin.pairing.n_unpaired_untilted + lost,
+        n_unpaired_tilted=origin.pairing.n_unpaired_tilted + lost,
+        slipped=[SlippedRows(rows[start], rows[end], shift) for start, end, shift in slipped_runs(shifts)],
+    )
+    partners = Partners(origin.untilted_row[kept], origin.tilted_row[taken], pairing)
+    choices = (len(SHIFTS) * len(shifts) ** 2) ** len(pairing.slipped)
+    other = read_poses(reading.untilted, reading.tilted, partners, origin.settings, options, choices)
+    return other if other.n_consistent > reading.n_consistent else reading
+
+
+def _measure_shifted(source: PosePairs, options: TiltOptions) -> Measurement:
+    """A measurement from the middle rows, slipped by one either way: nearly all rows may have slipped."""
+    n = len(source.untilted)
+    rows = np.arange(max((n - _SCREENED_PAIRS) // 2, 1), min((n + _SCREENED_PAIRS) // 2, n - 1))
+    shifted = [PosePairs(source.untilted[rows], source.tilted[rows + shift], source.operators) for shift in (1, -1)]
+    return measure(shifted, np.zeros(len(rows), int), options)
+
+
+def _stated_stages(options: TiltOptions) -> List[np.ndarray]:
+    """The stated tilt for either hand or, with no stated axis, about axes all round."""
+    count = 2
+    if options.axis_deg is None:
+        count = math.ceil(360 * abs(math.sin(math.radians(options.tilt_deg))) / _AXIS_SPACING_DEG)
+    return [stage_rotation(options.tilt_deg, (options.axis_deg or 0) + 360 * step / count) for step in range(count)]
+
+
+def _orientations(particles: Particles) -> np.ndarray:
+    if particles.rotations is None:
+        raise InputError(f"{particles.source} holds no 3D orientations: align it first, or give a map to align it to.")
+    if not np.isfinite(particles.rotations).all():
+        raise InputError(f"{particles.source} holds an angle that is not a finite number: remove that particle.")
+    return particles.rotations

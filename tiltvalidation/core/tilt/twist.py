@@ -1,0 +1,91 @@
+"""Whether the pairs fix the twist, on which the axis and so the hand depend.
+
+Seen along a symmetry axis, a particle looks the same after a turn in the image plane. Its mates then form several
+clusters that fit equally well: each has the twist larger by that turn, and the axis smaller by as much. Under
+two-fold symmetry the second cluster is exactly the other hand.
+"""
+
+import math
+from typing import Optional, Tuple
+
+import numpy as np
+
+from tiltvalidation.core.sphere.vectors import angles_from_deg, vectors_as_angles
+from tiltvalidation.core.tilt.mates import DIRECTION, TWIST, Mates, twist_deg
+from tiltvalidation.core.tilt.mixture import Clusters, fit, log_densities, memberships, pair_likelihoods
+from tiltvalidation.core.tilt.search import SEARCH_KAPPA
+from tiltvalidation.core.tilt.shape import SAME_DIRECTION_DEG
+
+SMALL_TURN_DEG = 10.0  # exposures of one camera are turned by less, and so is a measured twist from the true one
+LEAST_TWIST_KAPPA = 3.0  # below this, twists scatter by over 35 degrees and have no useful mean
+_SCREENED_PAIRS, _RIVALS = 32, 4
+_START_KAPPAS = (30.0, 200.0)  # broad enough to find a cluster from one pair, and narrow enough to tell mates apart
+_RIVAL_SHARE = 0.4  # of the best log likelihood; a cluster with less is no copy of the best one
+# By how many standard errors the best cluster must lead (Vuong's test), if it has the expected twist and if not.
+_LEAD, _LEAD_IF_TURNED = 3.0, 5.0
+_LEAD_NATS = math.log(1000)
+
+
+def settle_twist(mates: Mates, found: Clusters, turn_deg: Optional[float]) -> Tuple[Clusters, bool]:
+    """The best of the clusters that the mates of these pairs form, and whether another direction fits as well.
+
+    Of clusters that fit alike, the one whose twist is nearest `turn_deg`, or else nearest 0, is returned. A known
+    turn settles the matter.
+    """
+    starts = _rival_starts(mates, found, turn_deg or 0.0)
+    if starts is None:
+        return found, False
+    models = found.take(None).join(fit(mates, starts, 20, SEARCH_KAPPA)[0])
+    by_pair = pair_likelihoods(mates, models)
+    totals, best = by_pair.sum(axis=1), int(by_pair.sum(axis=1).argmax())
+    turns = np.where(
+        models.twist_kappa[:, 0] >= LEAST_TWIST_KAPPA, _off_deg(models.centre[:, 0].T, turn_deg or 0.0), 360
+    )
+    errors = (by_pair[best] - by_pair).std(axis=1) * math.sqrt(mates.n_pairs)
+    lead = np.maximum((_LEAD if turns[best] <= SMALL_TURN_DEG else _LEAD_IF_TURNED) * errors, _LEAD_NATS)
+    tied = (totals[best] - totals <= lead) & (totals >= _RIVAL_SHARE * totals[best])
+    if not tied.any():
+        return found, False
+    nearest = np.flatnonzero(tied & (turns <= turns[tied].min() + SMALL_TURN_DEG))
+    chosen = int(nearest[totals[nearest].argmax()])
+
+    directions = models.centre[:, 0, DIRECTION]
+    axes = vectors_as_angles(directions)[1]
+    elsewhere = angles_from_deg(directions, directions[chosen]) > SAME_DIRECTION_DEG
+    elsewhere |= (np.abs((axes - axes[chosen] + 180) % 360 - 180) > SMALL_TURN_DEG) & (
+        turns > turns[chosen] + SMALL_TURN_DEG
+    )
+    settled = turn_deg is not None and turns[chosen] <= SMALL_TURN_DEG
+    return models.take(chosen), bool((tied & elsewhere).any() and not settled)
+
+
+def describe_twist(cluster: Clusters, turn_deg: Optional[float]) -> str:
+    """Whether the cluster's twist is "scattered", "turned" from the known turn or from 0, or as "expected"."""
+    if not cluster.centre[0, TWIST].any():  # a table has none
+        return "expected"
+    if cluster.twist_kappa[0] < LEAST_TWIST_KAPPA:
+        return "scattered"
+    return "turned" if _off_deg(cluster.centre[0], turn_deg or 0.0) > SMALL_TURN_DEG else "expected"
+
+
+def _off_deg(features: np.ndarray, turn_deg: float) -> np.ndarray:
+    return np.abs((twist_deg(features) - turn_deg + 180) % 360 - 180)
+
+
+def _rival_starts(mates: Mates, found: Clusters, turn_deg: float) -> Optional[Clusters]:
+    """Models (m, 1) about those other mates of the cluster's most central pair which many of its pairs share."""
+    if mates.order == 1:
+        return None
+    densities = log_densities(mates, found)[0]
+    mate, pair = divmod(int(densities.argmax()), mates.n_pairs)
+    members = np.flatnonzero(memberships(mates, found)[0][0].sum(axis=0) > 0.5)[:_SCREENED_PAIRS]
+    kappa = np.full((mates.order, 1), np.clip(found.kappa[0] / 2, *_START_KAPPAS))
+    starts = Clusters(mates.features[:, :, pair].T[:, None], kappa, kappa, np.full_like(kappa, 0.7))
+    scores = memberships(mates.take(members), starts)[1]
+    strong = scores >= _RIVAL_SHARE * abs(scores[mate])
+    strong[mate] = found.twist_kappa[0] < LEAST_TWIST_KAPPA  # the search may have merged all the clusters into one
+    rivals = np.flatnonzero(strong)
+    if not len(rivals) or not len(members):
+        return None
+    least_turned = rivals[_off_deg(mates.features[:, rivals, pair], turn_deg).argmin()]
+    return starts.take(np.union1d(rivals[np.argsort(-scores[rivals])[:_RIVALS]], [least_turned]))
