@@ -7,8 +7,8 @@ from typing import Any, Dict, Iterable
 
 import numpy as np
 
+from tiltvalidation.analysis.outputs.jumpers import write_selections
 from tiltvalidation.core.runs.result import JobRow, Repeats, RunComparison
-from tiltvalidation.io.star.edit import split_star
 from tiltvalidation.io.text.number_table import write_number_table
 
 OVERVIEW_FILE = "overview.csv"
@@ -44,9 +44,7 @@ def _write_agreed(repeats: Repeats, folder: Path) -> None:
     ids = {} if repeats.ids is None else {"id": repeats.ids}
     rows = np.arange(1, len(repeats.agreed) + 1)
     write_number_table(folder / "agreed.csv", {"row": rows, **ids, "state": repeats.agreed})
-    if repeats.job.program == "relion":
-        targets = {folder / f"{name}.star": rows for name, rows in agreed_selections(repeats).items()}
-        split_star(repeats.job.data_files[0], targets)
+    write_selections(repeats.job, repeats.classes, folder, agreed_selections(repeats))
 
 
 def _cell(value: Any) -> Any:

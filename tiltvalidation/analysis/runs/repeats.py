@@ -66,9 +66,8 @@ def find_repeats(results: Dict[str, JumperResult]) -> Tuple[List[Repeats], List[
 
 def _same_run(first: JumperResult, second: JumperResult) -> bool:
     """One job analysed twice, perhaps at two iterations, or a copy of it. Its particles then made the same moves."""
-    if first.job.data_files + list(first.job.class_maps.values()) == second.job.data_files + list(
-        second.job.class_maps.values()
-    ):
+    files = [{*result.job.data_files, *result.job.class_maps.values()} for result in (first, second)]
+    if files[0] & files[1]:
         return True
     common = first.moved_fraction.keys() & second.moved_fraction.keys()
     moves = [[result.moved_fraction[step] for step in common] for result in (first, second)]

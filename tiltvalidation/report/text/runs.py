@@ -50,9 +50,12 @@ _MOST_RUN_COLUMNS = 6
 
 def explain(result: RunComparison) -> Explanation:
     cautions = list(_cautions(result))
-    if len(result.repeats) == 1 and len(result.repeats[0].runs) == len(result.jobs):
+    if _all_repeats(result):
         return _explain_repeats(result.repeats[0], cautions)
-    waiting = [_quoted(row.label) for row in result.jobs if row.verdict not in _PASSED]
+    waiting = [_quoted(row.label) for row in result.jobs if row.verdict not in (*_PASSED, "convergence_unknown")]
+    unknown = sum(row.verdict == "convergence_unknown" for row in result.jobs)
+    if unknown:
+        cautions.append(f"For {count(unknown, 'classification')}, no history was kept, so convergence is unknown.")
     kinds = Counter(row.analysis for row in result.jobs)
     passed = Counter(row.analysis for row in result.jobs if row.verdict in _PASSED)
     parts = [
@@ -60,12 +63,17 @@ def explain(result: RunComparison) -> Explanation:
         for kind, noun, outcome in (("jumpers", "classification", "converged"), ("tilt", "map", "validated"))
         if kinds[kind]
     ]
-    reasons = [f"Set {n} ({_names(each.runs)}): {_headline(each)}" for n, each in enumerate(result.repeats, 1)]
-    if not reasons and kinds["jumpers"] > 1 and not result.only_listed:
+    reasons = [f"{_names(each.runs)} are of one specimen. {_headline(each)}" for each in result.repeats]
+    if not reasons and kinds["jumpers"] - len(result.duplicates) > 1 and not result.only_listed:
         reasons = ["No two classifications were found to be of the same particles, so no states were matched."]
     steps = [f"Read the report of {'each of ' * (len(waiting) > 1)}{listing(waiting)}."] if waiting else []
     reason = " ".join(reasons) or "The table gives each job's verdict, and is also in overview.csv."
     return Explanation(NEUTRAL, sentence(", and ".join(parts)), reason, cautions, steps)
+
+
+def _all_repeats(result: RunComparison) -> bool:
+    """Whether the jobs are all classifications of one set of particles. Otherwise the table of jobs is the answer."""
+    return len(result.repeats) == 1 and len(result.repeats[0].runs) + len(result.duplicates) == len(result.jobs)
 
 
 def _explain_repeats(repeats: Repeats, cautions: List[str]) -> Explanation:
@@ -135,7 +143,7 @@ def _cautions(result: RunComparison) -> Iterator[str]:
 
 
 def key_numbers(result: RunComparison) -> List[KeyNumber]:
-    if len(result.repeats) != 1:
+    if not _all_repeats(result):
         return [
             KeyNumber(sentence(_verdict(v))[:-1], f"{n:,}") for v, n in Counter(r.verdict for r in result.jobs).items()
         ]
