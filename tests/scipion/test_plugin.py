@@ -21,12 +21,12 @@ from tiltvalidation.report.references import REFERENCES
 HELD_BY_SCIPION = {"pixel_angstrom", "map_pixel_angstrom"}
 SHARED_WITH_TILT_OPTIONS = {"symmetry", "diameter_angstrom"}
 FORMS = [  # the protocol, the options, and those of their fields that do not apply
-    ("ProtTiltValAngles", TiltOptions, set()),
-    ("ProtTiltValMaps", TiltOptions, set()),
+    ("ProtTiltValAngles", TiltOptions, {"untilted_pattern"}),
+    ("ProtTiltValMaps", TiltOptions, {"untilted_pattern"}),
     ("ProtTiltValMaps", AlignOptions, HELD_BY_SCIPION | SHARED_WITH_TILT_OPTIONS),
-    ("ProtTiltValRefinement", TiltOptions, set()),
+    ("ProtTiltValRefinement", TiltOptions, {"untilted_pattern"}),
     ("ProtTiltValRefinement", AlignOptions, HELD_BY_SCIPION | SHARED_WITH_TILT_OPTIONS),
-    ("ProtTiltValImportDirections", TiltOptions, {"pairing"}),
+    ("ProtTiltValImportDirections", TiltOptions, {"pairing", "untilted_pattern", "turn_deg"}),
     ("ProtTiltValImportDirections", DirectionOptions, set()),
     ("ProtTiltValCompare", CompareOptions, set()),
     ("ProtTiltValPlan", PlanOptions, set()),
@@ -37,7 +37,7 @@ OTHER_TEXT = {"symmetry": "D7", "pairing": 2, "contrast": 2, "ctf": 2, "keep_res
 
 def menu_entries(items):
     for item in items:
-        yield from [item["value"]] if item["tag"] == "protocol" else menu_entries(item["children"])
+        yield from [(item["value"], item["text"])] if item["tag"] == "protocol" else menu_entries(item["children"])
 
 
 def form_for(name, options_class):
@@ -55,10 +55,13 @@ def form_for(name, options_class):
 def test_the_menu_holds_exactly_the_protocols_that_scipion_discovers():
     menus = configparser.ConfigParser()
     menus.read(Path(tiltvalidation.__file__).with_name("protocols.conf"))
-    listed = {name for menu in menus["PROTOCOLS"].values() for name in menu_entries(json.loads(menu))}
+    listed = {entry for menu in menus["PROTOCOLS"].values() for entry in menu_entries(json.loads(menu))}
     found = {name for name, each in Domain.getProtocols().items() if each.__module__.startswith("tiltvalidation.")}
 
-    assert listed == found == set(protocols.__all__)
+    assert found == set(protocols.__all__)
+    # Scipion's own text starts with the plugin's name, after which its menu has room for two letters.
+    assert listed == {(name, f"{getattr(protocols, name)._label} (tiltvalidation)") for name in found}
+    assert len({text[:5] for _, text in listed}) == len(found)
 
 
 @pytest.mark.parametrize("name", protocols.__all__)

@@ -6,6 +6,7 @@ from tiltvalidation.protocols.protocol_import_directions import ProtTiltValImpor
 from tiltvalidation.protocols.protocol_import_pairs import ProtTiltValImportPairs
 from tiltvalidation.protocols.protocol_jumpers import ProtTiltValJumpers
 from tiltvalidation.protocols.protocol_maps import ProtTiltValMaps
+from tiltvalidation.protocols.protocol_match_picks import ProtTiltValMatchPicks
 from tiltvalidation.protocols.protocol_plan import ProtTiltValPlan
 from tiltvalidation.protocols.protocol_refinement import ProtTiltValRefinement
 from tiltvalidation.protocols.protocol_subset import ProtTiltValSubset
@@ -17,6 +18,7 @@ __all__ = [
     "ProtTiltValImportPairs",
     "ProtTiltValJumpers",
     "ProtTiltValMaps",
+    "ProtTiltValMatchPicks",
     "ProtTiltValPlan",
     "ProtTiltValRefinement",
     "ProtTiltValSubset",
