@@ -18,7 +18,7 @@ class ProtTiltValImportDirections(ProtTiltValBase):
     """Imports the tilt and the axis that another program found for each pair, and tests them against the stage's.
 
     It reads EMAN2's perparticletilts.json, the EPS file of relion_tiltpair_plot, STAR files and text tables.
-    The result can be compared with any other. If you have the particles' orientations, prefer _validate angles_:
+    The result can be compared with any other. If you have the particles' orientations, prefer _angle validation_:
     it allows for symmetry and preferred orientation, which a table does not show.
     """
 
@@ -56,6 +56,15 @@ class ProtTiltValImportDirections(ProtTiltValBase):
             help="Otherwise the directions are only described: their mean, median, kappa and cone.",
         )
         tilt_form.addExperiment(form, "doTest")
+        form.addParam(
+            "asymmetric",
+            params.BooleanParam,
+            default=False,
+            condition="doTest and str(symmetry).strip().upper() == 'C1'",
+            label="The map has no symmetry",
+            help="Choose Yes if the program that wrote the table applied no symmetry. Otherwise only a cluster "
+            "tighter than noise under any symmetry is validated.",
+        )
         tilt_form.addStatistics(form, "doTest")
         describing = {"condition": "not doTest", "expertLevel": LEVEL_ADVANCED}
         addOption(form, "poleTilt", DirectionOptions, "pole_tilt_deg", **describing)
@@ -68,7 +77,7 @@ class ProtTiltValImportDirections(ProtTiltValBase):
 
     def importStep(self) -> None:
         if self.doTest:
-            result = validate_directions(self._read(), readOptions(self, TiltOptions))
+            result = validate_directions(self._read(), readOptions(self, TiltOptions), asymmetric=bool(self.asymmetric))
             self._publish(outputResult=self._saveResult(result), **verdictScalars(result))
         else:
             statistics = describe_directions(self._read(), readOptions(self, DirectionOptions))
