@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from tiltvalidation.analysis.tilt.angles import validate_tilt
-from tiltvalidation.core.geometry import random_rotations, stage_rotation, symmetry_operators
+from tiltvalidation.core.geometry import random_rotations, rotations_from_euler, stage_rotation, symmetry_operators
 from tiltvalidation.core.particles import Particles
 from tiltvalidation.core.tilt.options import TiltOptions
 from tiltvalidation.core.tilt.result import TiltResult
@@ -87,3 +87,30 @@ class Scene:
 def turn(angle_deg: float) -> np.ndarray:
     """A rotation of the image about the beam."""
     return Rotation.from_rotvec([0, 0, angle_deg], degrees=True).as_matrix()
+
+
+@dataclass(frozen=True)
+class AxisScene:
+    """Particles that lie with a symmetry axis along the beam, each image with its own error and its own mate."""
+
+    symmetry: str
+    spread_deg: float  # the views lie evenly within this angle of the axis
+    stated: bool  # whether the analysis is told the symmetry
+    tilt_deg: float = 10.0
+
+    def draw(self, rng: np.random.Generator, mirrored: bool) -> Tuple[Particles, Particles]:
+        """The number of pairs, kappa and the share of outliers vary from one call to the next."""
+        n, kappa, outliers = rng.choice([30, 100, 300]), rng.choice([30, 175, 2000]), rng.choice([0, 0.2])
+        slants = np.sqrt(rng.random(n)) * self.spread_deg
+        views = rotations_from_euler(np.column_stack([rng.uniform(0, 360, n), slants, rng.uniform(0, 360, n)]))
+        stage, operators = stage_rotation(self.tilt_deg, AXIS_DEG + 180 * mirrored), symmetry_operators(self.symmetry)
+        untilted, tilted = (
+            random_errors(n, 2 * kappa, 2 * kappa, rng) @ poses @ operators[rng.integers(len(operators), size=n)]
+            for poses in (views, stage @ views)
+        )
+        tilted = np.where(rng.random((n, 1, 1)) < outliers, random_rotations(n, rng), tilted)
+        return Particles("untilted", n, rotations=untilted), Particles("tilted", n, rotations=tilted)
+
+    def run(self, rng: np.random.Generator, mirrored: bool, turn_deg: Optional[float] = None) -> TiltResult:
+        options = TiltOptions(self.tilt_deg, AXIS_DEG, self.symmetry if self.stated else "C1", turn_deg=turn_deg)
+        return validate_tilt(*self.draw(rng, mirrored), options)

@@ -20,6 +20,7 @@ from tiltvalidation.core.tilt.picks.search import MIN_PICKS, find_areas
 from tiltvalidation.core.tilt.result import Pairing, Partners
 
 _NEARLY_ALL = 0.98  # of proposed pairs must fit their picks. The rest can then do no harm, as outliers
+_MORE_THAN_CHANCE = 0.15  # rows that only follow the micrographs get one pair right on each
 
 
 def pair_exposures(
@@ -109,7 +110,7 @@ def _pair_two(untilted: Particles, tilted: Particles, options: TiltOptions) -> P
         areas = [area.exchanged() if area.first.side else area for area in areas]
         partners = _with_geometry(_partners(areas, sets), areas, fields, width_px, options)
         # Rows that are right in part have slipped. If none is right, they were never meant to pair the particles.
-        slipped = proposed is not None and _share_in_common(proposed, partners, untilted.count) > 1 - _NEARLY_ALL
+        slipped = proposed is not None and _share_in_common(proposed, partners, untilted.count) > _MORE_THAN_CHANCE
         return _amended(partners, mended=bool(slipped))
     if proposed is not None and same_micrographs(*sets, proposed.untilted_row, proposed.tilted_row).all():
         return _amended(proposed, n_misplaced=int((~fits).sum()))

@@ -22,6 +22,7 @@ from tiltvalidation.core.tilt.uncertainty import Influences, influences, kappa_i
 MIN_TELLING_PAIRS = 16
 _HINT_P_VALUE = 0.5  # the p-value is an upper bound, and noise nearly always gives 1
 _SAMPLE_MATES, _SAMPLE_PAIRS = 120_000, (300, 5000)  # the search and the test of chance look at this many
+_RIVAL_NATS = 5.0  # by which another setting must be likelier than the first
 _CHUNK_MATES = 60_000
 _UNROTATED = Clusters(np.array([[0.0, 0.0, 1.0, 1.0, 0.0]]), np.ones(1), np.ones(1), np.full(1, 0.5))
 
@@ -80,7 +81,7 @@ def measure(
     rows = _sample(micrograph, sources[0].order, options.seed)
     samples = [source.mates(rows) for source in sources]
     found = [find_cluster(sample) for sample in samples]
-    index = int(np.argmax([likelihood for _, likelihood in found]))
+    index = int(np.argmax([likelihood - _RIVAL_NATS * (rank > 0) for rank, (_, likelihood) in enumerate(found)]))
     source, sample, clusters = sources[index], samples[index], found[index][0]
 
     mate, pair = divmod(int(log_densities(sample, clusters).argmax()), len(rows))

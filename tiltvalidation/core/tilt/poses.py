@@ -25,6 +25,8 @@ _LEAST_OUTLIERS = 5  # from which a symmetry can be told
 _LEAST_GAIN = 0.03  # the share of all pairs that another symmetry must turn from outliers into consistent pairs
 _AXIS_SPACING_DEG = 9.0  # between the trial tilts that stand in for a measured one
 _SCREENED_PAIRS = 100
+_ON_AXIS_DEG = 15.0  # the median view; uniform ones lie twice as far from the four-fold axes of a cube
+_MOST_MATES_FOR_AXIS = 48  # with more, every view is near some axis
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def read_poses(
 ) -> Reading:
     """Measure the distinct pairs. `choices` counts the readings of which this is the best, and is paid for in p."""
     first, second = partners.untilted_row, partners.tilted_row
-    before, after = _orientations(untilted)[first], _orientations(tilted)[second]
+    before, after = _take(_orientations(untilted), first), _take(_orientations(tilted), second)
     names = f"{untilted.source} and {tilted.source}"
     if np.abs(before - after).max() < 1e-6:
         raise InputError(
@@ -72,7 +74,7 @@ def read_poses(
             f"The {len(first)} pairs of {names} are identical copies of only {len(kept)}: at least {MIN_DIRECTIONS} "
             "different pairs are needed. Check that the particles were aligned."
         )
-    sources = [PosePairs(before[kept], after[kept], symmetry_operators(name)) for name in settings]
+    sources = [PosePairs(_take(before, kept), _take(after, kept), symmetry_operators(name)) for name in settings]
     named, rows = (tilted, second) if untilted.micrographs is None else (untilted, first)
     origin = Origin(
         pairing=dataclasses.replace(partners.pairing, n_duplicates=len(first) - len(kept)),
@@ -86,7 +88,10 @@ def read_poses(
     geometry = partners.pairing.geometry
     turn_deg = geometry.turn_deg if options.turn_deg is None and geometry else options.turn_deg
     measurement = measure(sources, origin.micrograph, options, turn_deg, choices)
-    return Reading(untilted, tilted, partners, options, origin, sources[measurement.source_index], measurement)
+    source = sources[measurement.source_index]
+    if measurement.estimate is None and _lies_on_axis(source, options.tilt_deg):
+        measurement = dataclasses.replace(measurement, twist="free")
+    return Reading(untilted, tilted, partners, options, origin, source, measurement)
 
 
 def with_found_symmetry(reading: Reading) -> Reading:
@@ -132,6 +137,17 @@ def with_mended_rows(reading: Reading) -> Reading:
     return other if other.n_consistent > reading.n_consistent else reading
 
 
+def _lies_on_axis(source: PosePairs, tilt_deg: float) -> bool:
+    """Whether the untilted particles are seen along the main symmetry axis, and the tilted ones from further off it.
+
+    All such particles look alike, so shuffled partners agree as well as true ones even if the map is right.
+    """
+    axes = source.operators[:, :, 2] if source.order <= _MOST_MATES_FOR_AXIS else np.eye(3)[2:]
+    views = (poses[:_SCREENED_PAIRS, 2] for poses in (source.untilted, source.tilted))
+    before, after = (np.degrees(np.arccos(np.median(np.abs(own @ axes.T).max(axis=1).clip(max=1)))) for own in views)
+    return bool(before <= _ON_AXIS_DEG and after**2 - before**2 >= (tilt_deg / 2) ** 2)
+
+
 def _measure_shifted(source: PosePairs, options: TiltOptions) -> Measurement:
     """A measurement from the middle rows, slipped by one either way: nearly all rows may have slipped."""
     n = len(source.untilted)
@@ -146,6 +162,11 @@ def _stated_stages(options: TiltOptions) -> List[np.ndarray]:
     if options.axis_deg is None:
         count = math.ceil(360 * abs(math.sin(math.radians(options.tilt_deg))) / _AXIS_SPACING_DEG)
     return [stage_rotation(options.tilt_deg, (options.axis_deg or 0) + 360 * step / count) for step in range(count)]
+
+
+def _take(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`values[rows]`, without a copy in the usual case that these are all the rows in order."""
+    return values if np.array_equal(rows, np.arange(len(values))) else values[rows]
 
 
 def _orientations(particles: Particles) -> np.ndarray:

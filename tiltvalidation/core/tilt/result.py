@@ -28,6 +28,7 @@ VERDICT_OF_REASON = {
     "two_clusters": "inconclusive",  # a rival cluster gives another answer
     "smeared": "inconclusive",  # off the stated tilt, but so elongated that a part may be on it, as with mixed hands
     "free_twist": "inconclusive",  # views along a symmetry axis fit another axis as well, with another twist
+    "top_views": "inconclusive",  # all views lie along a symmetry axis, so even a right map cannot beat chance
     "maybe_folded": "inconclusive",  # a table whose cluster is no tighter than noise folded by an unstated symmetry
     "contrast_undecided": "inconclusive",  # from images only: the wrong contrast would mimic the other hand
 }

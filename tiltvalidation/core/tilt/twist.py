@@ -18,8 +18,8 @@ from tiltvalidation.core.tilt.shape import SAME_DIRECTION_DEG
 
 SMALL_TURN_DEG = 10.0  # exposures of one camera are turned by less, and so is a measured twist from the true one
 LEAST_TWIST_KAPPA = 3.0  # below this, twists scatter by over 35 degrees and have no useful mean
-_SCREENED_PAIRS, _RIVALS = 32, 4
-_START_KAPPAS = (30.0, 200.0)  # broad enough to find a cluster from one pair, and narrow enough to tell mates apart
+_SCREENED_PAIRS, _SCREENED_STARTS, _RIVALS = 32, 48, 4
+_START_KAPPAS = (15.0, 200.0)  # broad enough to find a cluster from one pair, and narrow enough to tell mates apart
 _RIVAL_SHARE = 0.4  # of the best log likelihood; a cluster with less is no copy of the best one
 # By how many standard errors the best cluster must lead (Vuong's test), if it has the expected twist and if not.
 _LEAD, _LEAD_IF_TURNED = 3.0, 5.0
@@ -73,19 +73,24 @@ def _off_deg(features: np.ndarray, turn_deg: float) -> np.ndarray:
 
 
 def _rival_starts(mates: Mates, found: Clusters, turn_deg: float) -> Optional[Clusters]:
-    """Models (m, 1) about those other mates of the cluster's most central pair which many of its pairs share."""
-    if mates.order == 1:
-        return None
-    densities = log_densities(mates, found)[0]
-    mate, pair = divmod(int(densities.argmax()), mates.n_pairs)
+    """Models (m, 1) about those other mates of the cluster's most central pairs which many of its pairs share."""
     members = np.flatnonzero(memberships(mates, found)[0][0].sum(axis=0) > 0.5)[:_SCREENED_PAIRS]
-    kappa = np.full((mates.order, 1), np.clip(found.kappa[0] / 2, *_START_KAPPAS))
-    starts = Clusters(mates.features[:, :, pair].T[:, None], kappa, kappa, np.full_like(kappa, 0.7))
-    scores = memberships(mates.take(members), starts)[1]
-    strong = scores >= _RIVAL_SHARE * abs(scores[mate])
-    strong[mate] = found.twist_kappa[0] < LEAST_TWIST_KAPPA  # the search may have merged all the clusters into one
-    rivals = np.flatnonzero(strong)
-    if not len(rivals) or not len(members):
+    if mates.order == 1 or not len(members):
         return None
-    least_turned = rivals[_off_deg(mates.features[:, rivals, pair], turn_deg).argmin()]
-    return starts.take(np.union1d(rivals[np.argsort(-scores[rivals])[:_RIVALS]], [least_turned]))
+    mates = mates.take(members)
+    densities = log_densities(mates, found)[0]
+    anchors = np.argsort(-densities.max(axis=0))[: max(_SCREENED_STARTS // mates.order, 2)]
+    centres = mates.features[:, :, anchors].reshape(5, -1)
+    is_own = (densities[:, anchors] == densities[:, anchors].max(axis=0)).ravel()
+    kappa = np.full((len(is_own), 1), np.clip(found.kappa[0] / 2, *_START_KAPPAS))
+    starts = Clusters(centres.T[:, None], kappa, kappa, np.full_like(kappa, 0.7))
+    scores = memberships(mates, starts)[1]
+    # If the twist has no mean, the search may have merged all the clusters, and each anchor's own mate is a start too.
+    tried = ~is_own | (found.twist_kappa[0] < LEAST_TWIST_KAPPA)
+    rivals = np.flatnonzero(tried & (scores >= _RIVAL_SHARE * abs(scores[is_own].mean())))
+    if not len(rivals):
+        return None
+    rivals = rivals[np.argsort(-scores[rivals])]
+    turns = _off_deg(centres[:, rivals], turn_deg)
+    least_turned = rivals[np.argmax(turns <= turns.min() + SMALL_TURN_DEG)]
+    return starts.take(np.union1d(rivals[:_RIVALS], [least_turned]))

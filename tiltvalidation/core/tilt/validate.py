@@ -30,7 +30,10 @@ def validate_particles(
     find_symmetry: bool,
 ) -> TiltResult:
     """From two sets whose orientations were found independently, against the same map."""
-    programs = (untilted.program, tilted.program)
+    programs = [untilted.program, tilted.program]
+    if find_symmetry and options.symmetry.startswith("D"):
+        # The two settings of an odd Dn lie so close that the wrong one gives a low kappa, and no outliers to go by.
+        programs.append("cryosparc")
     settings = list(dict.fromkeys(name for one in programs for name in possible_settings(options.symmetry, one)))
     reading = read_poses(untilted, tilted, partners, settings, options)
     reading = with_mended_rows(with_found_symmetry(reading) if find_symmetry else reading)

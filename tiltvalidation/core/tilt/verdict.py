@@ -27,7 +27,7 @@ def judge(measurement: Measurement, options: TiltOptions, order_in_doubt: bool) 
     """The reason for the verdict: a key of VERDICT_OF_REASON. `order_in_doubt`: the exposures may be exchanged."""
     estimate, n = measurement.estimate, len(measurement.probability)
     if estimate is None:
-        return "chance"
+        return "top_views" if measurement.twist == "free" else "chance"
     if measurement.maybe_folded:
         return "maybe_folded"
     if measurement.p_value > options.significance:

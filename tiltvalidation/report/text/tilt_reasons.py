@@ -169,6 +169,12 @@ REASONS = {
             "Otherwise check the symmetry, and add pairs that show the particle from the side.",
         ],
     ),
+    "top_views": Reason(
+        "It cannot be told whether the map is right: nearly all particles are seen along a symmetry axis.",
+        "The {pairs} agree no better than shuffled partners do (p {p}). But such views all look alike, so that would "
+        "be so for a right map too.",
+        ["Add pairs that show the particle from the side, and check the symmetry."],
+    ),
     "maybe_folded": Reason(
         "It cannot be told whether the map is right: noise could give this cluster, if the map is symmetric.",
         "The directions gather about a tilt of {measured}, with κ = {kappa}. But a program that chooses the best of "

@@ -70,7 +70,8 @@ def _match(fields: Sequence[Field], couples: np.ndarray, stage: Stage) -> List[O
             overlay = Overlay(fields[flat], fields[tilted], stage, shifts[index])
             related = fit_alone(overlay, stage) > _ODDS + math.log(len(couples)) / 2
             fits[[flat, tilted]] += _FITS if related else 1
-            found += [overlay] * related
+            if related:
+                found.append(overlay)
     return found
 
 
