@@ -164,11 +164,9 @@ def tables(result: RunComparison) -> List[Table]:
     titled: List[Tuple[str, Repeats]] = [
         (f", set {number}" if len(result.repeats) > 1 else "", each) for number, each in enumerate(result.repeats, 1)
     ]
-    return [
-        *(_state_table(repeats, ending) for ending, repeats in titled),
-        _job_table(result),
-        *(_match_table(repeats, ending) for ending, repeats in titled),
-    ]
+    states, jobs = [_state_table(repeats, ending) for ending, repeats in titled], [_job_table(result)]
+    matches = [_match_table(repeats, ending) for ending, repeats in titled]
+    return (states + jobs if _all_repeats(result) else jobs + states) + matches
 
 
 def methods(result: RunComparison) -> str:
@@ -184,11 +182,13 @@ def methods(result: RunComparison) -> str:
 
 
 def _job_table(result: RunComparison) -> Table:
-    rows = [
-        (row.label, row.analysed_on or ABSENT, _verdict(row.verdict), f"{row.n_particles:,}", _outcome(row))
-        for row in result.jobs
-    ]
+    rows = [(row.label, _day(row), _verdict(row.verdict), f"{row.n_particles:,}", _outcome(row)) for row in result.jobs]
     return Table("Jobs", ("Job", "Analysed on", "Verdict", "Particles or pairs", "Finding"), rows, summary=True)
+
+
+def _day(row: JobRow) -> str:
+    """With non-breaking hyphens, so that it stays on one line."""
+    return row.analysed_on.replace("-", "\u2011") if row.analysed_on else ABSENT
 
 
 def _outcome(row: JobRow) -> str:
