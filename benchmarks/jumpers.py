@@ -67,7 +67,8 @@ def write_job(folder: Path, n_particles: int) -> None:
 
 def measure_ours(job: Path, scratch: Path) -> Dict[str, Cost]:
     def analyse(*words: str, cache: str) -> Cost:
-        command = [Path(sys.executable).with_name("tiltvalidation"), "jumpers", job, "--out", scratch / "out", *words]
+        command = [Path(sys.executable).with_name("tiltvalidation"), "jumpers", job, "--no-use-images", *words]
+        command += ["--out", scratch / "out"]
         shutil.rmtree(scratch / "out", ignore_errors=True)
         return run(command, {"TILTVALIDATION_CACHE": str(scratch / cache)})
 

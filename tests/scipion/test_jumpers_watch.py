@@ -163,6 +163,13 @@ def test_a_watcher_ends_with_the_last_whole_iteration_however_the_job_ends(proje
     assert sum(map(len, classes_of(watcher).values())) == sum(STATE_SIZES)
 
 
+def test_the_files_of_a_run_that_is_just_making_its_outputs_count_as_its_own(project, imported):
+    finished = launch(new_classification(project, *imported, numberOfIterations=2))
+    first = Path(finished._getExtraPath("relion_it000_data.star")).stat().st_mtime
+
+    assert 0 < first - relion_run.RelionRun(project, finished).startedAt() < 600
+
+
 def test_a_continued_run_is_watched_from_before_its_start_up_to_the_last_iteration_asked_for(project, imported, start):
     parent = launch(new_classification(project, *imported, numberOfIterations=8))
     fields = {"doContinue": True, "continueRun": parent, "continueIter": "4", "numberOfIterations": 6}

@@ -60,12 +60,18 @@ class RelionRun:
         return run.isActive() and not (_runsHere(run) and not _isAlive(run.getPid()))
 
     def startedAt(self) -> float:
-        """When RELION was started, in seconds since the epoch; infinite if it is not running yet.
+        """When RELION was started, in seconds since the epoch; infinite if it has yet to start.
 
         Older files in the run's folder are from an earlier attempt, which Continue does not clear away.
         """
-        running = [step.initTime.datetime() for step in self.protocol.loadSteps() if step.isRunning()]
-        return min(running).timestamp() if running else math.inf
+        if not Path(self.protocol.getDbPath()).exists():
+            return math.inf
+        run = self._reload()
+        run.getProject().closeMapper()
+        steps = [step for step in run.loadSteps() if step.funcName.get() == "runRelionStep"]
+        if all(each.isRunning() or each.isFinished() for each in (run, *steps)) and steps:
+            return steps[-1].initTime.datetime().timestamp()
+        return math.inf
 
     def stop(self) -> None:
         """Stop the run as Scipion's Stop button does. It is marked as stopped only once it is seen to have ended."""

@@ -179,12 +179,10 @@ class _Watcher:
         return self.is_at_end() and (self.is_alive or bool(self._markers()) or not is_marker_due)
 
     def doubts(self, has_ended: bool = False) -> List[str]:
-        """The notes that a result needs if its run was not seen alive."""
+        """The notes that a result needs if its run was not seen alive. A run that failed may be due to run again."""
         if self.is_alive:
             return []
-        has_failed = any(
-            self._activity.is_new(path) and status != "finished" for path, status in self._markers().items()
-        )
+        has_failed = any(status != "finished" for status in self._markers().values())
         return ["ended_before_watch" if has_ended and not has_failed else "not_seen_running"]
 
     def idle_seconds(self) -> float:

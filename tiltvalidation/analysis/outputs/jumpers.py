@@ -1,5 +1,6 @@
 """The files that let a user carry on from a jumper analysis."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Dict, Mapping
 
@@ -21,13 +22,17 @@ MAX_PROBABILITY_COLUMNS = 20
 
 def write_files(result: JumperResult, folder: Path) -> None:
     """Each group's particles and map, the stable and the jumping particles, and a table of all particles."""
-    if result.job.data_files:
-        write_selections(result.job, result.particles.last_class, folder, particle_selections(result))
-        write_number_table(folder / "particles.csv", particle_columns(result))
-    if result.maps and result.options.use_maps:
-        from tiltvalidation.analysis.jumpers.class_maps import write_class_maps  # here, since it loads scipy
+    with ThreadPoolExecutor(1) as pool:  # copying the rows mostly waits for the disk, so the rest is done meanwhile
+        if result.job.data_files:
+            selections = particle_selections(result)
+            copying = pool.submit(write_selections, result.job, result.particles.last_class, folder, selections)
+            write_number_table(folder / "particles.csv", particle_columns(result))
+        if result.maps and result.options.use_maps:
+            from tiltvalidation.analysis.jumpers.class_maps import write_class_maps  # here, since it loads scipy
 
-        write_class_maps(result.maps, result.groups, folder)
+            write_class_maps(result.maps, result.groups, folder)
+        if result.job.data_files:
+            copying.result()
 
 
 def write_selections(job: Job, classes: np.ndarray, folder: Path, selections: Mapping[str, np.ndarray]) -> None:

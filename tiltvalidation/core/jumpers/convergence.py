@@ -1,4 +1,8 @@
-"""Convergence from what the particles do: a run has converged once nothing about it has a trend that matters."""
+"""Convergence, judged by what the particles do.
+
+A run has converged once there is no trend in the class sizes, the likelihood or the share of particles that change
+class. These may still fluctuate: particles can go back and forth between two classes for ever.
+"""
 
 import math
 from typing import Dict, List, Optional, Tuple
@@ -13,11 +17,15 @@ from tiltvalidation.core.jumpers.trends import Series
 
 # Changes per iteration that do not matter, however many particles make them certain.
 SIZE_CHANGE = 0.005  # of the class
-SMALL_CLASS = 0.2  # of an even share; smaller classes are allowed the change of one this large
+SMALL_CLASS = 0.2  # of an even share of the particles; a smaller class may change by as much as one of this size
 MOVED_CHANGE = 0.02  # of the moved fraction
 MOVED_CHANGE_FLOOR = 0.002  # of the particles
 LIKELIHOOD_CHANGE = 0.001  # of the likelihood
-MAX_FORECAST = 50  # iterations
+MAX_FORECAST = 50  # iterations; a longer forecast is too uncertain to give
+
+# A class's size swings if its largest exceeds its smallest by this factor, and by more than counting noise can explain.
+SWING_FACTOR = 1.25
+SWING_SIGMAS = 6  # the range of 25 normal values stays under this in 99% of cases
 
 
 def find_convergence(history: History, steps: np.ndarray) -> Convergence:
@@ -51,15 +59,32 @@ def find_convergence(history: History, steps: np.ndarray) -> Convergence:
     return Convergence(None, unmet or ["likelihood"], classes, moved, needed * spacing, is_minimum)
 
 
+def swinging_classes(history: History, convergence_iteration: Optional[int]) -> Dict[int, Tuple[int, int]]:
+    """The smallest and largest size of each class whose size has swung widely since convergence."""
+    if convergence_iteration is None:
+        return {}
+    sizes = history.sizes[history.iterations.index(convergence_iteration) :]
+    low, high = sizes.min(axis=0), sizes.max(axis=0)
+    swings = (high > SWING_FACTOR * low) & (high - low > SWING_SIGMAS * np.sqrt(sizes.mean(axis=0)))
+    return {int(index) + 1: (int(low[index]), int(high[index])) for index in np.flatnonzero(swings)}
+
+
 def _judged_rows(history: History) -> range:
-    """The classified rows, less any warm-up on subsets: that settles on the subsets' noise, and not for good."""
+    """The rows on which convergence is judged: those after the seeding, and after any warm-up on subsets.
+
+    A run can look settled on a subset, and change again once it sees all the particles.
+    """
     rows = history.last_rows(len(history.iterations))
     partial = [row for row in rows if history.is_subset(row) and not history.mini_batches]
     return range(partial[-1] + 1, rows.stop) if partial else rows
 
 
 def _moved_series(history: History, rows: range) -> Series:
-    """One point shorter than the others, since it belongs to steps. A particle that strays adds to two in a row."""
+    """The moved fraction. It has one value for each step, and so one fewer than there are rows.
+
+    A particle that leaves its class and comes back moves in two consecutive steps. That doubles the counting variance,
+    and correlates neighbouring values by 0.5.
+    """
     moved = np.nan_to_num([history.moved[row] for row in rows[1:]])[:, None]
     n_visited = np.maximum(np.array(history.visited_fraction)[rows[1:], None] * history.n_particles, 1)
     negligible = np.maximum(MOVED_CHANGE * moved, MOVED_CHANGE_FLOOR)
@@ -67,9 +92,10 @@ def _moved_series(history: History, rows: range) -> Series:
 
 
 def _class_sets(steps: np.ndarray, rows: range) -> np.ndarray:
-    """(C, K) 0 or 1: each class alone, then each branch of the tree of exchange.
+    """The sets of classes whose size is followed, as rows of 0 and 1, shape (C, K).
 
-    Lively exchange between two classes hides a flow out of either, but not the flow out of both together.
+    These are each class alone, and each branch of the merge tree. When two classes exchange many particles, their sizes
+    are too noisy to show a slow flow to a third class, but their combined size is not.
     """
     counts = steps[rows[len(rows) // 2] :].sum(axis=0)
     branches = weakest_pair_tree(exchange_shares(counts), occupied_classes(counts))[:-1]
@@ -79,18 +105,25 @@ def _class_sets(steps: np.ndarray, rows: range) -> np.ndarray:
 
 
 def _size_series(history: History, steps: np.ndarray, rows: range, sets: np.ndarray) -> Series:
-    """Every move into or out of a set of classes adds one count's variance to its size, and stayers are its memory."""
+    """The share of the particles in each set of classes.
+
+    Each particle that enters or leaves a set adds 1 to the variance of its size. The particles that stay make one
+    iteration's size correlate with the next one's.
+    """
     sizes = history.sizes[rows] @ sets.T
     n_assigned = np.maximum(history.sizes[rows].sum(axis=1, keepdims=True), 1.0)
     moves = np.array([(sets @ (steps[row] + steps[row].T) * (1 - sets)).sum(axis=1) for row in [rows[1], *rows[1:]]])
     smaller_side = np.minimum(sizes, n_assigned - sizes)
     negligible = SIZE_CHANGE * np.maximum(smaller_side / n_assigned, SMALL_CLASS / history.n_classes)
-    memory = np.clip(1 - moves / np.maximum(2 * sizes, 1), 0, 1)
-    return Series(sizes / n_assigned, negligible, moves / n_assigned**2, memory)
+    correlation = np.clip(1 - moves / np.maximum(2 * sizes, 1), 0, 1)
+    return Series(sizes / n_assigned, negligible, moves / n_assigned**2, correlation)
 
 
 def _likelihood_series(history: History, rows: range) -> Series:
-    """Relative gains, added up. The likelihood leaps with the image size, so it is compared at one size only."""
+    """The running sum of the likelihood's relative gains.
+
+    The likelihood leaps whenever RELION changes the image size in use, so only iterations of equal size are compared.
+    """
     likelihood = history.likelihood
     gains = np.zeros((len(rows), 1))
     for row, earlier in _same_size_pairs(history, rows):
@@ -113,7 +146,7 @@ def _same_size_pairs(history: History, rows: range) -> List[Tuple[int, int]]:
 
 
 def _has_reached_its_resolution(history: History, rows: range) -> bool:
-    """While the image size is new at every iteration, the likelihood cannot be seen to be flat."""
+    """Whether the first row's image size comes again. Until it does, the likelihood cannot be compared."""
     first, *later = (history.image_size_px[row] for row in rows)
     return first is None or first in later
 
@@ -130,7 +163,7 @@ def _forecast(trends: List[Tuple[Series, np.ndarray]]) -> Tuple[int, bool]:
 
 
 def _wait(series: Series, drifting: np.ndarray) -> float:
-    """Extrapolates the columns' latest slope, in units of the negligible, as a geometric decay."""
+    """Steps until the steepest of these trends is negligible and confirmed so, if its slope decays geometrically."""
     end = len(series.values)
     length = min(max(end // 3 + 1, 3), STEADY_STEPS + 1)
     now, before = (

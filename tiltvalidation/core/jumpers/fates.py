@@ -1,17 +1,24 @@
-"""Where each particle ended, and how faithfully it stayed there."""
+"""The state in which each particle ended, and how much of the counted iterations it spent there."""
 
-from typing import List, Optional
+from typing import Dict, List, Optional
 
 import numpy as np
 
 from tiltvalidation.core.jumpers.history import History
 from tiltvalidation.core.jumpers.result import ParticleFates
 
+# Keeping only the stable particles counts as uneven if it changes the ratio of two states by this factor.
+UNEVEN_FACTOR = 1.5
+
 
 def follow_particles(
     history: History, rows: range, groups: List[List[int]], min_stability: float, ids: Optional[np.ndarray]
 ) -> ParticleFates:
-    """Moves inside a group are no jumps. A particle that the window never visited has no stability."""
+    """Each particle's last class, its state, and its stability over the iterations in `rows`.
+
+    A move between two classes of one state is not a jump. The stability is NaN for a particle that none of these
+    iterations visited.
+    """
     group_of = np.zeros(history.n_classes + 1, history.classes.dtype)
     home_of = np.arange(history.n_classes + 1, dtype=history.classes.dtype)
     for number, group in enumerate(groups, 1):
@@ -26,3 +33,11 @@ def follow_particles(
     with np.errstate(invalid="ignore"):
         stability = at_home / visits
     return ParticleFates(ids, last_class, group_of[last_class], stability.astype(np.float32), stability < min_stability)
+
+
+def uneven_stable_shares(fates: ParticleFates) -> Dict[int, float]:
+    """The share of each state's particles that are stable, by state. Empty unless the shares differ much."""
+    sizes = np.bincount(fates.group)
+    stable = np.bincount(fates.group, ~fates.jumping & ~np.isnan(fates.stability))
+    shares = {int(state): float(stable[state] / sizes[state]) for state in np.flatnonzero(sizes) if state}
+    return shares if shares and max(shares.values()) > UNEVEN_FACTOR * min(shares.values()) else {}

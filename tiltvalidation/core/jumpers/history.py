@@ -71,7 +71,7 @@ class History:
         return np.reshape(counts, (n_parts, side, side))[:, 1:, 1:]
 
     def step_counts(self) -> np.ndarray:
-        """(T, K, K) `transitions` into each row. Steps out of a seeding are no migration, and hold 0."""
+        """(T, K, K) `transitions` into each row. A step away from the random seeding is not migration, and holds 0."""
         counts = np.zeros((len(self.iterations), self.n_classes, self.n_classes), np.int32)
         for row in range(self.first_classified + 1, len(self.iterations)):
             counts[row] = self.transitions(row)[0]
@@ -129,7 +129,11 @@ def history_without_particles(classes: Sequence[int]) -> History:
 
 
 def _first_classified(iterations: Sequence[Iteration]) -> int:
-    """Iteration 1 seeds the classes at random, or it aligns all particles to one class and 2 seeds them."""
+    """The number of rows that only seed the classes.
+
+    RELION deals the particles out at random in iteration 1. With `--firstiter_cc` it first aligns them all to one
+    class, and deals them out in iteration 2.
+    """
     first = iterations[0]
     one_class = first.number == 1 and np.count_nonzero(np.bincount(first.classes[first.visited])) == 1
     return sum(each.number <= 1 + one_class for each in iterations)

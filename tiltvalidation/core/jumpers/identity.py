@@ -1,4 +1,4 @@
-"""Which row of one iteration is which row of another, and which rows the classifier never looked at."""
+"""Matches the particles of two iterations, and finds those that an iteration on a subset did not visit."""
 
 from typing import Optional
 

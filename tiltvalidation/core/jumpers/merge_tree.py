@@ -1,4 +1,7 @@
-"""Merges the best pair of groups again and again, and reads groups and an order off the resulting tree."""
+"""Hierarchical clustering of classes: the closest two branches are merged until one is left.
+
+Cutting the tree at a cutoff gives the states, and the order of its leaves puts similar classes side by side.
+"""
 
 from typing import Callable, Iterable, List, Sequence
 
@@ -32,7 +35,7 @@ def build_tree(
 
 
 def reaches(share: np.ndarray, cutoff: float) -> np.ndarray:
-    """A share of exactly the cutoff counts, whatever the rounding."""
+    """Whether a share is at least the cutoff, allowing for rounding errors."""
     return share >= cutoff - _ROUNDING
 
 
@@ -62,7 +65,7 @@ def describe_transitions(iterations: Sequence[int], steps: np.ndarray, tree: Lis
 
 
 def _leaf_order(tree: List[Merge], n_classes: int) -> List[int]:
-    """Every branch of the tree stays together. Classes that are not in it come last."""
+    """The classes in an order that keeps each branch of the tree together. Those that are not in it come last."""
     branches = {name: [name] for name in range(1, n_classes + 1)}
     for merge in tree:
         branches[merge.first[0]] += branches.pop(merge.second[0])

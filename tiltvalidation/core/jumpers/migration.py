@@ -1,4 +1,8 @@
-"""Evidence that two classes hold one state: their particles go back and forth as if drawn afresh each time."""
+"""Migration: how particles move between classes from one iteration to the next.
+
+If two classes hold the same state, nothing ties a particle to either, so it goes back and forth between them. The
+measure of this is the exchange, which is 0 if no particle does so and 1/2 if each chooses at random every time.
+"""
 
 from typing import List, Optional, Sequence, Tuple
 
@@ -14,9 +18,9 @@ from tiltvalidation.core.jumpers.merge_tree import (
 )
 from tiltvalidation.core.jumpers.result import STEADY_STEPS, Merge, Migration, Sensitivity
 
-N_PARTS = 10  # of the particles, and at most as many of the steps, left out in turn to measure the uncertainty
+N_PARTS = 10  # for the jackknife, the particles are divided into this many parts, and the steps into at most as many
 PRECISION = 0.75  # a pair is mixed only if its whole interval lies above this much of the cutoff
-FROZEN_MOVED = 0.05
+FROZEN_MOVED = 0.05  # if fewer particles than this share move, even copies of one state would not mix
 SENSITIVITY_WINDOWS = (3, 6, 10, 15, 20, 30, 50)
 SENSITIVITY_CUTOFFS = (0.1, 0.2, 0.25, 0.3, 1 / 3, 0.4, 0.45)
 _Z_975 = 1.96
@@ -24,7 +28,10 @@ _T_975 = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26)  # Student's t 
 
 
 def choose_counted_iterations(history: History, convergence_iteration: Optional[int], window: Optional[int]) -> range:
-    """The rows to count migration over: those asked for, else all since convergence, else the last few."""
+    """The rows over which migration is counted (the window).
+
+    These are the last `window` rows if that is given, or else all since convergence, or else the last few.
+    """
     if window is None and convergence_iteration is not None:
         window = len(history.iterations) - history.iterations.index(convergence_iteration)
     return history.last_rows(window or STEADY_STEPS + 1)
@@ -76,7 +83,7 @@ def exchange_shares(counts: np.ndarray) -> np.ndarray:
 
 
 def _crossings(counts: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
-    """By [from, to]: the matched moves, and those together with the source class's stayers."""
+    """By [from, to]: the moves that a move back matches, and their sum with the particles that stayed in `from`."""
     crossed = np.minimum(counts, counts.swapaxes(-1, -2))
     return crossed, crossed + np.diagonal(counts, axis1=-2, axis2=-1)[..., None]
 
@@ -111,7 +118,7 @@ def _jackknife_margin(parts: np.ndarray) -> np.ndarray:
 
 
 def _support(exchange: np.ndarray, low: np.ndarray) -> np.ndarray:
-    """The highest cutoff at which each pair is mixed."""
+    """For each pair of classes, the highest cutoff at which it would still count as mixed."""
     return np.minimum(exchange, low / PRECISION)
 
 
@@ -123,5 +130,8 @@ def _groups_at(
 
 
 def weakest_pair_tree(shares: np.ndarray, classes: List[int]) -> List[Merge]:
-    """Two groups are only as close as their weakest pair, so a class that mixes with both cannot join them."""
+    """The merge tree in which two branches join at the lowest share between any of their classes (complete linkage).
+
+    So a class that exchanges particles with two different states cannot pull them together.
+    """
     return build_tree(shares, classes, np.asarray, np.minimum)

@@ -1,4 +1,4 @@
-"""The recipe of Chen, Shen and Frank (2014), by its text."""
+"""The recipe of Chen, Shen and Frank (2014), as the paper's text describes it. Their code differs from that."""
 
 from typing import Optional
 
@@ -9,6 +9,7 @@ from tiltvalidation.core.jumpers.merge_tree import build_tree, cut_tree, describ
 from tiltvalidation.core.jumpers.options import JumperOptions
 from tiltvalidation.core.jumpers.result import PaperRecipe
 
+# The paper's rule for convergence: the likelihood changes by under 5% in each of five consecutive iterations.
 PLATEAU_CHANGE = 0.05
 PLATEAU_ITERATIONS = 5
 
@@ -35,13 +36,13 @@ def apply_paper_recipe(history: History, steps: np.ndarray, options: JumperOptio
 
 
 def jumper_shares(counts: np.ndarray) -> np.ndarray:
-    """For each pair of classes, those that jump between them over those that jump or stay."""
+    """For each pair of classes: the particles that jump between them, as a share of those that jump or stay."""
     jumpers, stayers = counts + counts.T, np.add.outer(np.diag(counts), np.diag(counts))
     return np.divide(jumpers, jumpers + stayers, out=np.zeros(counts.shape), where=jumpers > 0)
 
 
 def _plateau_row(history: History) -> Optional[int]:
-    """The first of five rows in a row whose total likelihood is within 5% of the row before."""
+    """The first of five consecutive rows whose total likelihood is within 5% of the row before."""
     likelihood = history.likelihood
     calm = np.abs(np.diff(likelihood)) < PLATEAU_CHANGE * np.abs(likelihood[:-1])
     for row in range(1, len(likelihood) - PLATEAU_ITERATIONS + 1):

@@ -1,6 +1,7 @@
 """Tells a trend in a series from its fluctuations.
 
-A series is modelled as a line plus noise that forgets its past at a known rate (a first-order autoregression).
+A series is modelled as a straight line plus noise. Each value's noise is correlated with the next one's, by a known
+amount (a first-order autoregression). A trend is a slope that is both large enough to matter and significant.
 """
 
 from dataclasses import dataclass
@@ -12,10 +13,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 FALSE_ALARMS = 0.01  # chance that a steady series is taken to drift, in any of its columns
 CONTINUING_Z = 2.0  # standard errors at which a slope counts if it only continues an established trend
-MIN_NOISE_POINTS = 8
-SWING_MEMORY = 0.5  # at least: each iteration inherits the class maps of the one before
-_MEDIAN_TO_SIGMA = 1.4826
-_TAKEN_BACK_TO_SIGMA = 2.0  # as for a random walk of MIN_NOISE_POINTS
+MIN_NOISE_POINTS = 8  # the fewest values from which the noise is estimated
+SWING_CORRELATION = 0.5  # the least for swings, since each iteration starts from the class maps of the one before
+_MEDIAN_TO_SIGMA = 1.4826  # from the median absolute value of a normal variable to its standard deviation
+_REVERSED_TO_SIGMA = 2.0  # the same from the mean change that is later reversed, in a random walk of MIN_NOISE_POINTS
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Series:
     values: np.ndarray
     negligible: np.ndarray  # a change per step that does not matter, however certain it is
     step_variance: np.ndarray  # of the change over one step, from counting alone
-    memory: np.ndarray  # correlation between one value's noise and the next one's
+    correlation: np.ndarray  # correlation between one value's noise and the next one's
 
     def slope(self, length: int, end: int) -> np.ndarray:
         """(C,) least-squares change per step over the `length` points before `end`."""
@@ -49,19 +50,21 @@ class Series:
         return whole | (np.abs(local) > limit(local_z, window)).any(axis=0)
 
     def _noises(self, start: int) -> List[Tuple[np.ndarray, np.ndarray]]:
-        """Step variance and memory, of counting and of the swings that particles make together.
+        """The variance of one step and the correlation, for each of two kinds of noise.
 
-        Both come from the later half of the stretch, which a fading transient does not inflate. Swings are measured
-        by second differences, which are blind to a steady trend, and count only as far as they are taken back.
+        The first comes from counting particles that move independently. The second is that of swings, in which many
+        particles move together. Swings are measured by second differences, which a steady trend does not affect, and
+        count only as far as later steps reverse them. Both kinds are estimated on the later half of the stretch, since
+        the large changes at a run's start would inflate them.
         """
         later = slice(max(start, len(self.values) - max((len(self.values) - start) // 2, MIN_NOISE_POINTS)), None)
         changes = np.diff(self.values[later], axis=0)
-        memory = self.memory[later].mean(axis=0)
-        swing_memory = np.maximum(memory, SWING_MEMORY)
+        correlation = self.correlation[later].mean(axis=0)
+        swing_correlation = np.maximum(correlation, SWING_CORRELATION)
         bend = _MEDIAN_TO_SIGMA * np.median(np.abs(np.diff(changes, axis=0)), axis=0)
-        taken_back = np.abs(changes).mean(axis=0) - np.abs(changes.mean(axis=0))
-        swing = np.minimum(bend**2 / (3 - swing_memory), (_TAKEN_BACK_TO_SIGMA * taken_back) ** 2)
-        return [(self.step_variance[later].mean(axis=0), memory), (swing, swing_memory)]
+        reversed_change = np.abs(changes).mean(axis=0) - np.abs(changes.mean(axis=0))
+        swing = np.minimum(bend**2 / (3 - swing_correlation), (_REVERSED_TO_SIGMA * reversed_change) ** 2)
+        return [(self.step_variance[later].mean(axis=0), correlation), (swing, swing_correlation)]
 
 
 def _critical_z(n_tests: int) -> float:
@@ -73,8 +76,8 @@ def _slope_weights(length: int) -> np.ndarray:
     return centred / (centred @ centred)
 
 
-def _slope_error(length: int, step_variance: np.ndarray, memory: np.ndarray) -> np.ndarray:
+def _slope_error(length: int, step_variance: np.ndarray, correlation: np.ndarray) -> np.ndarray:
     """Standard error of a slope, from the variance of the change over 1, 2, ... steps."""
     weights = _slope_weights(length)
-    lag_variance = step_variance * np.cumsum(memory ** np.arange(length - 1)[:, None], axis=0)
+    lag_variance = step_variance * np.cumsum(correlation ** np.arange(length - 1)[:, None], axis=0)
     return np.sqrt(np.maximum(-np.correlate(weights, weights, "full")[length:] @ lag_variance, 0))

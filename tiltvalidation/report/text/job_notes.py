@@ -1,10 +1,12 @@
-"""Words for the state of a classification job, and for what was noticed in reading it."""
+"""Words for how far a classification job has come, and for what was noticed in reading and following it."""
 
 from pathlib import PurePath
-from typing import List
+from typing import Iterator, List
 
+from tiltvalidation.core.jumpers.convergence import swinging_classes
+from tiltvalidation.core.jumpers.fates import uneven_stable_shares
 from tiltvalidation.core.jumpers.result import JumperResult
-from tiltvalidation.report.phrases import count
+from tiltvalidation.report.phrases import count, listing, percent
 
 PROGRAMS = {
     "relion": "RELION",
@@ -56,6 +58,25 @@ NOTES = {
     "earlier run.",
     "gave_up_waiting": "Nothing new appeared for too long after iteration {iteration}, so the watch ended.",
 }
+
+
+def migration_cautions(result: JumperResult) -> Iterator[str]:
+    """What a reader would wrongly assume of a converged run's class sizes, and of its stable particles."""
+    swings = swinging_classes(result.history, result.convergence_iteration)
+    if swings:
+        widest = max(swings, key=lambda number: swings[number][1] / max(swings[number][0], 1))
+        named = f"size of class {widest} swings" if len(swings) == 1 else f"sizes of classes {listing(swings)} swing"
+        yield (
+            f"The {named} from one iteration to the next: class {widest} between {swings[widest][0]:,} and "
+            f"{swings[widest][1]:,} particles. So the particle counts of the last iteration are only a snapshot."
+        )
+    shares = uneven_stable_shares(result.particles) if result.migration else None
+    if shares:
+        most, least = (pick(shares, key=shares.__getitem__) for pick in (max, min))
+        yield (
+            f"The stable particles include {percent(shares[most])} of state {most}, but only {percent(shares[least])} "
+            f"of state {least}. So they do not hold the states in their true proportions."
+        )
 
 
 def job_notes(result: JumperResult) -> List[str]:

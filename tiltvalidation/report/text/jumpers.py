@@ -8,7 +8,7 @@ from tiltvalidation.core.jumpers.result import DOUBT_REASONS, JumperResult
 from tiltvalidation.report.phrases import ABSENT, count, known, listing, percent, sentence
 from tiltvalidation.report.records import DOUBT, GOOD, Explanation, KeyNumber, Table
 from tiltvalidation.report.text import jumper_tables
-from tiltvalidation.report.text.job_notes import PROGRAMS, job_notes
+from tiltvalidation.report.text.job_notes import PROGRAMS, job_notes, migration_cautions
 from tiltvalidation.report.text.jumper_reasons import (
     BASES,
     CRITERIA,
@@ -28,7 +28,7 @@ def explain(result: JumperResult) -> Explanation:
         tone=DOUBT if in_doubt or result.n_states is None else GOOD,
         headline=_headline(result),
         reason=f"{_why_converged(result)} {_why_grouped(result)}",
-        cautions=[*_doubts(result), *_flags(result), *job_notes(result)],
+        cautions=[*_doubts(result), *_flags(result), *migration_cautions(result), *job_notes(result)],
         next_steps=list(_next_steps(result)),
     )
 
@@ -75,7 +75,7 @@ def methods(result: JumperResult) -> str:
         evidence.append("Class maps were brought into register, and each difference was tested against its noise.")
     course = "The run had not been shown to have converged, so its groups are provisional."
     if result.convergence_iteration is not None:
-        course = f"From iteration {result.convergence_iteration}, {_steady(result)} were steady."
+        course = f"From iteration {result.convergence_iteration}, there was no trend in {_steady(result)}."
     outcome = "The number of states could not be told."
     if result.options.groups:
         outcome = f"The classes were grouped by hand ({_groups(result)})."
@@ -153,7 +153,7 @@ def _headline(result: JumperResult) -> str:
 
 def _steady(result: JumperResult) -> str:
     likelihood = ", the likelihood" if known(result.history.likelihood[-1]) else ""
-    return f"the class sizes{likelihood} and the share of particles that change class"
+    return f"the class sizes{likelihood} or the share of particles that change class"
 
 
 def _why_converged(result: JumperResult) -> str:
@@ -163,7 +163,7 @@ def _why_converged(result: JumperResult) -> str:
     if convergence.iteration is None:
         drifting = classes_named(convergence.drifting_classes) if convergence.drifting_classes else "some classes"
         return sentence("; ".join(CRITERIA[code].format(classes=drifting) for code in convergence.unmet))
-    return f"Since then {_steady(result)} have been steady."
+    return f"Since then there has been no trend in {_steady(result)}."
 
 
 def _why_grouped(result: JumperResult) -> str:
