@@ -82,7 +82,7 @@ def migration_cautions(result: JumperResult) -> Iterator[str]:
 def job_notes(result: JumperResult) -> List[str]:
     job = result.job
     notes = [
-        NOTES[note.code].format(iteration=note.iteration, file=PurePath(note.file or "").name, detail=note.detail)
+        NOTES[note.code].format(iteration=note.iteration, file=PurePath(note.file or "").name, detail=note.detail or "")
         for note in result.notes
     ]
     status = STATUSES[job.status].format(iteration=job.last_iteration, saved=count(job.iterations_saved, "iteration"))

@@ -141,12 +141,14 @@ def _headline(result: JumperResult) -> str:
     converged = result.convergence_iteration is not None
     course = f"The classification converged at iteration {result.convergence_iteration}"
     if not converged:
-        course = "Convergence is unknown" if _one_iteration(result) else "The classification has not converged"
+        course = "Convergence cannot be told" if _one_iteration(result) else "The classification has not converged"
+    if not result.job.has_history:
+        course = "Convergence is unknown"
     if result.options.groups:
         return f"{course}; you have chosen {count(len(result.groups), 'group')}."
     if result.n_states is None:
         return f"{course}, {'but' if converged else 'and'} the number of states cannot be told."
-    if _one_iteration(result):
+    if not result.job.has_history:
         return f"{course}; the classes hold {_states(result)}."
     return f"{course}{' and' if converged else '; provisionally, it'} holds {_states(result)}."
 
@@ -159,7 +161,7 @@ def _steady(result: JumperResult) -> str:
 def _why_converged(result: JumperResult) -> str:
     convergence = result.convergence
     if _one_iteration(result):
-        return "One iteration shows no trend."
+        return "One iteration shows no trend." if result.job.has_history else "Only the final classes are known."
     if convergence.iteration is None:
         drifting = classes_named(convergence.drifting_classes) if convergence.drifting_classes else "some classes"
         return sentence("; ".join(CRITERIA[code].format(classes=drifting) for code in convergence.unmet))
