@@ -1,31 +1,37 @@
 """The aligner beside RELION, on images that RELION projected.
 
-    python -m benchmarks.alignment [--work DIR] [--only SECTION ...]
+    python -m benchmarks.alignment [--work DIR] [--betagal DIR] [--only SECTION ...]
 
 Needs RELION, and the maps and tools in ../shared. Only `threads` and `scale` need a quiet machine.
+`experimental` and `real_noise` need the experimental images, as --betagal.
 """
 
 import argparse
 import dataclasses
 import functools
+import itertools
 import os
 import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import Callable, Dict, Iterator, List, Sequence, Tuple
+from typing import Callable, Dict, Iterator, List, Optional, Sequence, Tuple
 
 import mrcfile
 import numpy as np
 
 from benchmarks.alignment_data import (
+    BETAGAL,
     SHARED,
     SPECIMENS,
     Pairs,
+    Specimen,
     errors,
+    experimental_pairs,
     filter_images,
     filtered,
+    on_real_noise,
     resampled,
     tilt_pairs,
     with_random_phases,
@@ -35,6 +41,7 @@ from tiltvalidation.analysis.align import align_particles
 from tiltvalidation.analysis.results import load_result
 from tiltvalidation.analysis.tilt.maps import validate_maps
 from tiltvalidation.core.density import DensityMap, mirror
+from tiltvalidation.core.geometry import angular_distance_deg
 from tiltvalidation.core.matching.options import AlignOptions
 from tiltvalidation.core.particles import Images, Particles
 from tiltvalidation.core.tilt.options import TiltOptions
@@ -50,23 +57,26 @@ Rows = Iterator[Sequence[object]]
 
 def speed(work: Path) -> Rows:
     """Whole commands on 400 images and one thread."""
-    yield "Map", "SNR", "CPU s", "RELION", "Ratio", "Median error, deg", "RELION", "Lost", "RELION"
-    for snr in (0.05, 0.01):
-        for specimen in MAIN:
-            pairs = tilt_pairs(work, specimen, snr, 400)
-            (cost, ours), (relion_cost, theirs) = _align(pairs, 1), _relion_align(pairs)
-            (error, lost, _), (relion_error, relion_lost, _) = (
-                errors(found, pairs.truth(), specimen.symmetry) for found in (ours, theirs)
-            )
-            times = cost.cpu_s, relion_cost.cpu_s, relion_cost.cpu_s / cost.cpu_s
-            yield (
-                f"{specimen.name}, {specimen.symmetry}",
-                snr,
-                *times,
-                error,
-                relion_error,
-                *_percent(lost, relion_lost),
-            )
+    return _beside_relion(functools.partial(tilt_pairs, work, n_pairs=400))
+
+
+def real_noise(work: Path) -> Rows:
+    """As `speed`, in box 64, with what is left of experimental images when their particles are subtracted."""
+    return _beside_relion(functools.partial(on_real_noise, work, n_images=400))
+
+
+def experimental(work: Path) -> Rows:
+    """Each half of the experimental images, blind, on the other half's map. Errors are from a refinement's poses."""
+    yield "Aligner", "Images", "CPU s", "Median error, deg", "Within 10 deg"
+    pairs = experimental_pairs(work)
+    truths = [read_particles(pairs.path(f"half{half}.star"), images=True) for half in (1, 2)]
+    for name, align in (("tiltvalidation", functools.partial(_align, n_threads=1)), ("RELION", _relion_align)):
+        runs = [align(pairs, name=f"blind{half}.star", map_name=f"half{3 - half}.mrc") for half in (1, 2)]
+        angles = np.concatenate(
+            [angular_distance_deg(_by_image(found), _by_image(truth), "D2") for (_, found), truth in zip(runs, truths)]
+        )
+        cpu_s = sum(cost.cpu_s for cost, _ in runs)
+        yield name, len(angles), cpu_s, float(np.median(angles)), *_percent(float(np.mean(angles < 10)))
 
 
 def threads(work: Path) -> Rows:
@@ -203,18 +213,38 @@ def refusals(work: Path) -> Rows:
         yield name, ended.returncode, time.perf_counter() - start, ended.stderr.strip().replace(f"{folder}/", "")
 
 
-def _align(pairs: Pairs, n_threads: int, name: str = "untilted.star") -> Tuple[Cost, Particles]:
-    flags = ["--map", "map.mrc", "--sym", pairs.specimen.symmetry, "--threads", n_threads, "--out", "aligned"]
+def _beside_relion(make: Callable[[Specimen, float], Pairs]) -> Rows:
+    yield "Map", "SNR", "CPU s", "RELION", "Ratio", "Median error, deg", "RELION", "Lost", "RELION"
+    for snr, specimen in itertools.product((0.05, 0.01), MAIN):
+        pairs = make(specimen, snr)
+        (cost, ours), (relion_cost, theirs) = _align(pairs, 1), _relion_align(pairs)
+        (error, lost, _), (relion_error, relion_lost, _) = (
+            errors(found, pairs.truth(), specimen.symmetry) for found in (ours, theirs)
+        )
+        times = cost.cpu_s, relion_cost.cpu_s, relion_cost.cpu_s / cost.cpu_s
+        yield f"{specimen.name}, {specimen.symmetry}", snr, *times, error, relion_error, *_percent(lost, relion_lost)
+
+
+def _align(
+    pairs: Pairs, n_threads: int, name: str = "untilted.star", map_name: str = "map.mrc"
+) -> Tuple[Cost, Particles]:
+    flags = ["--map", map_name, "--sym", pairs.specimen.symmetry, "--threads", n_threads, "--out", "aligned"]
     cost = run([*PROGRAM, "align", name, *flags], cwd=pairs.folder)
     return cost, read_particles(pairs.path("aligned/particles.star"), images=True)
 
 
-def _relion_align(pairs: Pairs) -> Tuple[Cost, Particles]:
+def _relion_align(pairs: Pairs, name: str = "untilted.star", map_name: str = "map.mrc") -> Tuple[Cost, Particles]:
     tool, specimen = SHARED / "tools/relion_align.sh", pairs.specimen
-    words = [tool, "untilted.star", "map.mrc", specimen.symmetry, specimen.diameter_angstrom, "relion.star"]
+    words = [tool, name, map_name, specimen.symmetry, specimen.diameter_angstrom, "relion.star"]
     cost, found = run(words, cwd=pairs.folder), read_particles(pairs.path("relion.star"), images=True)
     assert found.images is not None
     return cost, found.take(np.argsort(found.images.indices))
+
+
+def _by_image(particles: Particles) -> np.ndarray:
+    """The orientations, in the order of the images in their one stack."""
+    assert particles.images is not None and particles.rotations is not None
+    return particles.rotations[np.argsort(particles.images.indices)]
 
 
 def _repeated(pairs: Pairs, side: str, copies: int) -> str:
@@ -236,20 +266,22 @@ def _percent(*fractions: float) -> List[str]:
     return [f"{fraction:.1%}" for fraction in fractions]
 
 
-def main() -> None:
-    sections = {
-        each.__name__: each
-        for each in (speed, threads, scale, verdicts, ranking, robustness, shapes, reconstruction, refusals)
-    }
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def run_sections(description: Optional[str], *functions: Callable[[Path], Rows]) -> None:
+    """Print the table of each section that the command line asks for."""
+    sections = {each.__name__: each for each in functions}
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--work", type=Path, help="keep the generated images here, and use them again")
+    parser.add_argument("--betagal", type=Path, help="the folder that make_betagal_set.py wrote")
     parser.add_argument("--only", nargs="+", choices=sections, default=sections, help="the sections to run")
     args = parser.parse_args()
     with work_folder(args.work) as work:
+        if args.betagal and not (work / BETAGAL.name).exists():
+            shutil.copytree(args.betagal, work / BETAGAL.name)
         for name in args.only:
             header, *rows = sections[name](work)
             print(f"## {name}\n\n{sections[name].__doc__}\n\n{markdown_table([*map(str, header)], rows)}\n", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    real, simulated = (experimental, real_noise), (verdicts, ranking, robustness, shapes, reconstruction, refusals)
+    run_sections(__doc__, speed, threads, scale, *real, *simulated)

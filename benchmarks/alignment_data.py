@@ -1,19 +1,21 @@
 """Tilt-pair images that RELION projects, maps that are changed in known ways, and the errors of an alignment."""
 
 import dataclasses
+import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable, Dict, Tuple
 
+import mrcfile
 import numpy as np
 from scipy import fft, ndimage
 
 from benchmarks.measure import run
-from tiltvalidation.core.density import DensityMap
+from tiltvalidation.core.density import DensityMap, downsample
 from tiltvalidation.core.geometry import angular_distance_deg, symmetry_operators
 from tiltvalidation.core.particles import Particles
-from tiltvalidation.io.images.mrc import read_map, write_map
+from tiltvalidation.io.images.mrc import read_map, write_map, write_stack
 from tiltvalidation.io.particles import read_particles
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -54,6 +56,28 @@ def tilt_pairs(work: Path, specimen: Specimen, snr: float, n_pairs: int, junk: f
     return Pairs(specimen, folder)
 
 
+def experimental_pairs(work: Path) -> Pairs:
+    """The constructed pairs of `make_betagal_set.py`, with the map of the other half of the images as map.mrc."""
+    pairs = Pairs(BETAGAL, work / BETAGAL.name)
+    if not pairs.folder.exists():
+        sys.exit("This section needs the experimental images: give the folder of make_betagal_set.py as --betagal.")
+    shutil.copyfile(pairs.path("half2.mrc"), pairs.path("map.mrc"))
+    return pairs
+
+
+def on_real_noise(work: Path, specimen: Specimen, snr: float, n_images: int) -> Pairs:
+    """Untilted images in box 64, behind which lie experimental images whose own particles were subtracted."""
+    noise, density = mrcfile.read(experimental_pairs(work).path("noise.mrcs"))[:n_images], specimen.make()
+    small = dataclasses.replace(specimen, name=f"{specimen.name} 64", make=lambda: downsample(density, 64))
+    clean = tilt_pairs(work, small, 1e6, n_images)
+    pairs = Pairs(specimen, Path(shutil.copytree(clean.folder, f"{clean.folder}_real_{snr:g}", dirs_exist_ok=True)))
+    images, density = mrcfile.read(clean.path("untilted.mrcs")), read_map(clean.path("map.mrc"))
+    factor = np.sqrt(snr / images.var())
+    write_stack(pairs.path("untilted.mrcs"), factor * images + noise / noise.std(), density.pixel_angstrom)
+    write_map(pairs.path("map.mrc"), dataclasses.replace(density, data=factor * density.data))
+    return pairs
+
+
 def errors(found: Particles, truth: Particles, symmetry: str = "C1") -> Tuple[float, float, float]:
     """The median angular error in degrees, the share of images lost (over 15), and the median shift error in A."""
     assert found.rotations is not None and truth.rotations is not None
@@ -76,6 +100,24 @@ def with_random_phases(density: DensityMap, beyond: float = 0, source: str = "ra
     """The map with its phases randomized beyond a frequency."""
     phases = np.angle(fft.fftn(np.random.default_rng(seed).normal(size=density.data.shape)))
     return filtered(density, lambda length: np.exp(1j * phases * (length > beyond)), source)
+
+
+def overfitted(density: DensityMap, beyond: float, specimen: Specimen, seed: int = 0) -> DensityMap:
+    """The map with noise of the same power beyond a frequency. As a refinement's, it is masked and symmetric."""
+    box, middle = density.box_px, np.full(3, density.box_px // 2)
+    white = np.random.default_rng(seed).normal(size=density.data.shape)
+    turns = symmetry_operators(specimen.symmetry)[:, ::-1, ::-1]
+    noise = sum(ndimage.affine_transform(white, turn, middle - turn @ middle, order=1) for turn in turns)
+    noise *= (
+        np.linalg.norm(np.indices(white.shape) - box // 2, axis=0) * density.pixel_angstrom
+        < specimen.diameter_angstrom / 2
+    )
+    lengths = _frequency_lengths(white.shape, density.pixel_angstrom)
+    shells = np.rint(lengths * box * density.pixel_angstrom).astype(int)
+    true, false = fft.fftn(density.data), fft.fftn(noise)
+    powers = [np.bincount(shells.ravel(), np.abs(each.ravel()) ** 2) for each in (true, false)]
+    spectrum = np.where(lengths > beyond, false * np.sqrt(powers[0] / powers[1])[shells], true)
+    return dataclasses.replace(density, data=fft.ifftn(spectrum).real.astype(np.float32), source="overfitted")
 
 
 def resampled(density: DensityMap, box_px: int, pixel_angstrom: float) -> DensityMap:
@@ -113,6 +155,7 @@ def _grains(
     return make
 
 
+BETAGAL = Specimen("beta-galactosidase", "D2", 200, NotImplemented)  # its maps come with its images
 _RIBOSOME = _shared_map("ribosome80S_4ug0_80.mrc", 4.0)
 _BACTERIAL = _shared_map("ribosome70S_65.mrc", 5.0)
 SPECIMENS: Dict[str, Specimen] = {

@@ -11,6 +11,7 @@ from tests.analysis.relion_images import relion
 from tiltvalidation.analysis.results import load_result, write_result_files
 from tiltvalidation.analysis.simulate.images import simulate_tilt_images
 from tiltvalidation.analysis.tilt.refinement import follow_refinement
+from tiltvalidation.cli.main import main
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.matching.options import TiltImageOptions
 from tiltvalidation.core.tilt.options import TiltOptions
@@ -95,3 +96,23 @@ def test_a_folder_without_iterations_is_refused(project):
     folder, files = project
     with pytest.raises(InputError, match="pairs holds no RELION iterations"):
         follow_refinement(files.untilted, files.tilted, folder / "pairs", STAGE)
+
+
+def test_c1_can_override_the_symmetry_of_the_job(project, tmp_path):
+    folder, files = project
+    (tmp_path / "job").mkdir()
+    relion("relion_refine", *REFINE.split(), "--o", tmp_path / "job/run", "--iter", 1, "--sym", "C2", cwd=folder)
+    words = [
+        "follow",
+        files.untilted,
+        files.tilted,
+        tmp_path / "job",
+        "--tilt",
+        30,
+        "--no-report",
+        "--out",
+        tmp_path / "out",
+    ]
+    for flags, symmetry in (([], "C2"), (["--sym", "c1"], "C1")):
+        main([*map(str, words), *flags])
+        assert load_result(tmp_path / "out").options.symmetry == symmetry

@@ -79,13 +79,14 @@ def judge_maps(prepared: Preparation, shares: Sequence[Share], maps: Sequence[Ma
     best = order[0]
     result, pair, density = results[best], alignments[best], load_map(maps[best], prepared.align_options)
     checks = MapChecks(prepared, best, pair, result, run)
-    resized = dataclasses.replace(density, pixel_angstrom=prepared.references[best].pixel_angstrom)
-    confirmation = checks.confirmation(resized)
-    if not confirmation.images_made_map:
-        result = dataclasses.replace(result, confirmed_to_angstrom=confirmation.correlated_to_angstrom)
-    # Even a wrong map has a size at which it fits best, so the fit counts only if the map is borne out.
-    if result.verdict in ("validated", "opposite_hand") or confirmation.correlated_to_angstrom:
-        result, density = dataclasses.replace(result, fitted_map_pixel_angstrom=fitted_pixel(pair)), resized
+    confirmation = None
+    if _bears_out_map(result):
+        density = dataclasses.replace(density, pixel_angstrom=prepared.references[best].pixel_angstrom)
+        confirmation = checks.confirmation(density)
+        confirmed = None if confirmation.images_made_map else confirmation.correlated_to_angstrom
+        result = dataclasses.replace(
+            result, confirmed_to_angstrom=confirmed, fitted_map_pixel_angstrom=_fitted_pixel(pair)
+        )
     mirrored = result.verdict == "opposite_hand"
     if mirrored:
         pair = [dataclasses.replace(each, particles=mirror_poses(each.particles)) for each in pair]
@@ -114,7 +115,16 @@ def validate_alignments(pair: Sequence[Alignment], partners: Partners, options: 
     return withhold_doubtful_hand(validate_partners(pair[0].particles, pair[1].particles, partners, options), pair)
 
 
-def fitted_pixel(pair: Sequence[Alignment]) -> Optional[float]:
+def _bears_out_map(result: TiltResult) -> bool:
+    """Whether the pairs agree on some real tilt, which shows that their poses are right.
+
+    Without that, a resolution or a pixel size would mislead. Even a wrong map has a size at which it fits best, and
+    views in which its lumps lie on the particle's, so that finer shells match a little too.
+    """
+    return result.verdict in ("validated", "opposite_hand", "wrong_tilt") and result.reason != "no_tilt"
+
+
+def _fitted_pixel(pair: Sequence[Alignment]) -> Optional[float]:
     """The mean of the two exposures' fitted pixel sizes of the map, in A."""
     pixels = [each.summary.map_pixel for each in pair]
     fitted = [each.fitted_angstrom for each in pixels if each and each.fitted_angstrom]

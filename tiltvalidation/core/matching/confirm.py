@@ -30,7 +30,7 @@ _BANDS = (1, 2, 4, 8)  # shells that are pooled, so that a zero of the CTF does 
 _NEXT_SHELL = 3.0  # standard errors that confirm the shell after a confirmed one; chance gives 1 in 250 over the bands
 _ANY_SHELL = 4.5  # and that confirm any shell; chance gives under 1 in 1,000 over all shells
 _OWN_NOISE = 5.0  # standard errors by which the map's solvent must match the images, if they made the map
-_OWN_NOISE_IN_A_SHELL = 1.5  # and in the median shell, since a filter's ripples match in a few
+_OWN_NOISE_IN_A_SHELL = 1.0  # and in the median shell, since a filter's ripples match in a few
 
 
 class Sample(NamedTuple):

@@ -17,8 +17,8 @@ _MASK_EDGE = 0.2  # the mask falls to zero over this share of the radius
 _OFF_CENTRE = 0.1  # of the diameter
 _SURVEY_BOX_PX = 64
 _CONTOUR = 0.15  # of the peak density
-_SOLVENT_RINGS = 30  # diameter over the blur of the solvent mask
-_NEAR_PARTICLE = 0.05  # share of a voxel's surroundings that the particle may fill before it counts as no solvent
+_SOLVENT_RINGS = 15  # diameter over the blur of the solvent mask, which keeps clear of weak density at the surface
+_NEAR_PARTICLE = 0.02  # share of a voxel's surroundings that the particle may fill before it counts as no solvent
 
 
 def estimate_diameter(density: DensityMap) -> float:

@@ -133,10 +133,10 @@ class MapValidation(TiltResult):
     Attributes
     ----------
     confirmed_to_angstrom : float or None
-        The finest resolution to which the images bear the map out. It is None if they confirm no shell, or if they
-        are seen to have made the map. `confirmation` holds the curve.
+        The finest resolution to which the images bear the map out. It is None if the pairs agree on no tilt, if no
+        shell is confirmed, or if the images are seen to have made the map. `confirmation` holds the curve.
     fitted_map_pixel_angstrom : float or None
-        The pixel size at which the map fits the images best. It is None if the pairs show no signal.
+        The pixel size at which the map fits the images best. It is None if the pairs agree on no tilt.
     ranking : list of MapScore
         Every map's verdict and numbers, best first. `comparison` says which differences are real.
     best_map : DensityMap
@@ -158,8 +158,8 @@ class MapValidation(TiltResult):
     best_map: DensityMap = required()
     untilted_alignment: Alignment = required()
     tilted_alignment: Alignment = required()
-    confirmation: Optional[Confirmation] = None  # this and the next are None in results of release 1.0
-    examples: Optional[Examples] = None
+    confirmation: Optional[Confirmation] = None  # None if the pairs agree on no tilt
+    examples: Optional[Examples] = None  # None in results of release 1.0
 
 
 @dataclass(frozen=True)

@@ -98,11 +98,7 @@ def _with_resolution(told: Explanation, result: MapValidation, curve: Confirmati
     if curve.images_made_map:
         cautions.insert(0, caution)
     elif resolution != ABSENT:
-        cautions.insert(
-            0,
-            f"Taken one by one, the images confirm the map to {resolution}, in one hand or the other. So look first "
-            "at the pairing, the stated tilt and the number of pairs.",
-        )
+        cautions.insert(0, f"The images do confirm the map, or its mirror image, to {resolution}.")
     return dataclasses.replace(told, cautions=cautions)
 
 
