@@ -44,14 +44,14 @@ def phases(work: Path) -> Rows:
             result = _validate(pairs, overfitted(density, 1 / limit, pairs.specimen, seed) if seed % 2 else spoilt)
             found = result.confirmed_to_angstrom or np.inf
             ratios.append(found / limit)
-            beyond += (1 / found - 1 / limit) * density.box_px * density.pixel_angstrom > 1
+            beyond += int((1 / found - 1 / limit) * density.box_px * density.pixel_angstrom > 1)
             made += bool(result.confirmation and result.confirmation.images_made_map)
             missed += [f"{limit:.0f} as {found:.3g}"] * bool(abs(ratios[-1] - 1) > 0.2)
         yield (
             name,
             len(ratios),
             len(ratios) - len(missed),
-            int(beyond),
+            beyond,
             float(np.median(ratios)),
             made,
             ", ".join(missed),

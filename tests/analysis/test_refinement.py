@@ -11,7 +11,6 @@ from tests.analysis.relion_images import relion
 from tiltvalidation.analysis.results import load_result, write_result_files
 from tiltvalidation.analysis.simulate.images import simulate_tilt_images
 from tiltvalidation.analysis.tilt.refinement import follow_refinement
-from tiltvalidation.cli.main import main
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.matching.options import TiltImageOptions
 from tiltvalidation.core.tilt.options import TiltOptions
@@ -102,17 +101,6 @@ def test_c1_can_override_the_symmetry_of_the_job(project, tmp_path):
     folder, files = project
     (tmp_path / "job").mkdir()
     relion("relion_refine", *REFINE.split(), "--o", tmp_path / "job/run", "--iter", 1, "--sym", "C2", cwd=folder)
-    words = [
-        "follow",
-        files.untilted,
-        files.tilted,
-        tmp_path / "job",
-        "--tilt",
-        30,
-        "--no-report",
-        "--out",
-        tmp_path / "out",
-    ]
-    for flags, symmetry in (([], "C2"), (["--sym", "c1"], "C1")):
-        main([*map(str, words), *flags])
-        assert load_result(tmp_path / "out").options.symmetry == symmetry
+    given = files.untilted, files.tilted, tmp_path / "job", STAGE
+    assert follow_refinement(*given).options.symmetry == "C2"
+    assert follow_refinement(*given, job_symmetry=False).options.symmetry == "C1"
