@@ -17,7 +17,6 @@ from tqdm import tqdm
 
 from tiltvalidation.analysis.outputs.map import BEST_MAP_FILE
 from tiltvalidation.analysis.tilt.map_steps import finish_validation, prepare_validation
-from tiltvalidation.convert.pairs import readPairs
 from tiltvalidation.convert.read_sets import filePath
 from tiltvalidation.convert.volumes import newVolume, readVolume
 from tiltvalidation.core.density import DensityMap
@@ -94,7 +93,7 @@ class ProtTiltValMaps(ProtTiltValVerdictBase):
 
     def prepareStep(self) -> None:
         prepare_validation(
-            *readPairs(self.getPairSets()),
+            *self._readInputs(),
             self._readMaps(),
             self._getOptions(),
             readOptions(self, AlignOptions),

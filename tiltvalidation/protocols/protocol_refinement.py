@@ -6,7 +6,6 @@ from typing import List
 from pyworkflow.protocol import LEVEL_ADVANCED, Form, params
 
 from tiltvalidation.analysis.tilt.refinement import follow_refinement
-from tiltvalidation.convert.pairs import readPairs
 from tiltvalidation.core.matching.options import AlignOptions
 from tiltvalidation.core.matching.result import REFINEMENT_SOURCES
 from tiltvalidation.objects import TiltValResult
@@ -58,7 +57,7 @@ class ProtTiltValRefinement(ProtTiltValPairsBase):
 
     def followStep(self) -> None:
         result = follow_refinement(
-            *readPairs(self.getPairSets()),
+            *self._readInputs(),
             self._getFolders(),
             self._getOptions(),
             readOptions(self, AlignOptions),

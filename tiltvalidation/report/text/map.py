@@ -82,7 +82,7 @@ def methods(result: MapValidation) -> str:
 
 def _with_resolution(told: Explanation, result: MapValidation, curve: Confirmation) -> Explanation:
     """The confirmed resolution joins the headline of a map that passes, and the notes of one that does not."""
-    cautions, steps = [each for each in told.cautions if "They do not test its resolution" not in each], told.next_steps
+    cautions, steps = [each for each in told.cautions if each != tilt.SCOPE], told.next_steps
     accepted, resolution = result.verdict in _ACCEPTED, _angstrom(result.confirmed_to_angstrom)
     if curve.images_made_map:
         found, caution = "No resolution is confirmed, because these images helped to make the map.", _MADE_MAP
