@@ -1,6 +1,8 @@
 """The command that analyses a classification."""
 
+import contextlib
 import signal
+import threading
 from argparse import Namespace
 from typing import Any, Callable, Iterable, Iterator
 
@@ -100,14 +102,18 @@ def _watch(args: Namespace, options: Any) -> Any:
     print(f"Watching {args.job[-1]}", flush=True)
     stopping = {"stop_when_converged": args.stop_when_converged, "idle_seconds": args.idle_seconds}
     results = tv.watch_jumpers(args.job, options, threads=args.threads, **stopping)
-    # A queue ends a watcher with SIGTERM. It must then still take away its abort file, as it does after Ctrl-C.
-    default_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+    with _interrupted_by_sigterm(), contextlib.closing(results):
         for result in results:
             tv.save_result(result, args.out, args.report, data_files=False)
             origin = " (written before the watch began)" if may_be_earlier_run(result.notes) else ""
             print(f"Iteration {result.job.last_iteration}{origin}: {tv.explain(result).headline}", flush=True)
-    finally:
-        results.close()
-        signal.signal(signal.SIGTERM, default_handler)
     return result
+
+
+@contextlib.contextmanager
+def _interrupted_by_sigterm() -> Iterator[None]:
+    """A queue ends a watcher with SIGTERM. It must then still take away its abort file, as it does after Ctrl-C."""
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        yield

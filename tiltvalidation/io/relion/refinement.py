@@ -61,11 +61,12 @@ def read_refinement(paths: Sequence[Path]) -> Refinement:
 def _is_final_pass(final: Path, last: Path) -> bool:
     """Whether the files without an iteration number follow from the last iteration, and not from an earlier run.
 
-    Only auto-refinement writes them, and only once the resolution has stopped improving. Before RELION 4 they have no
-    optimiser file whose seed could be compared, so the poses are compared too.
+    Only auto-refinement writes them, and only once the resolution has stopped improving or the user forces it.
+    Before RELION 4 they have no optimiser file whose seed could be compared, so the poses are compared too.
     """
     before, after = (read_settings(path, "optimiser") for path in (last, final))
-    if 0 in (before.number("rlnDoAutoRefine"), before.number("rlnNumberOfIterWithoutResolutionGain")):
+    is_improving = before.number("rlnNumberOfIterWithoutResolutionGain") == 0
+    if before.number("rlnDoAutoRefine") == 0 or (is_improving and "--force_converge" not in before.command):
         return False
     if len({before.text("rlnRandomSeed"), after.text("rlnRandomSeed")} - {None}) > 1:
         return False

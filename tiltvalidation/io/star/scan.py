@@ -123,8 +123,7 @@ def _read_rows(stream: BinaryIO, first: bytes, source: str, number: int, n_colum
     raw = np.frombuffer(chunk, np.uint8)
     marked = b'"' in chunk or b"'" in chunk or b"#" in chunk
     ink, ends = _find_word_ends(np.frombuffer(_QUOTED_OR_COMMENT.sub(_flatten, chunk), np.uint8) if marked else raw)
-    bounds = np.concatenate(([0], np.flatnonzero(raw[:-1] == ord("\n")) + 1, [len(raw)]))
-    counts = np.diff(np.searchsorted(ends, bounds, "right"))
+    bounds, counts = _find_lines(raw, ends, n_columns)
     if bounds[-1] - bounds[-2] >= MAX_LINE_BYTES:
         raise _too_long(source, number + len(counts) - 1)
     filled = np.flatnonzero(counts)
@@ -153,6 +152,23 @@ def _find_word_ends(raw: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
     padded[0] = padded[-_WINDOW_BYTES:] = False
     np.greater(raw, ord(" "), out=padded[1:-_WINDOW_BYTES])
     return padded[1:], np.flatnonzero(padded[:-1] > padded[1:])
+
+
+def _find_lines(raw: np.ndarray, ends: np.ndarray, n_columns: int) -> Tuple[np.ndarray, np.ndarray]:
+    """Where each line starts, followed by the text's length; and how many words each line has.
+
+    RELION ends every row with a blank and a line break. Confirming that is much quicker than searching for the breaks.
+    """
+    is_break, expected = raw == ord("\n"), ends[n_columns - 1 :: n_columns] + 1
+    if (
+        len(expected)
+        and expected[-1] == len(raw) - 1
+        and is_break[expected].all()
+        and np.count_nonzero(is_break) == len(expected)
+    ):
+        return np.concatenate(([0], expected + 1)), np.full(len(expected), n_columns)
+    bounds = np.concatenate(([0], np.flatnonzero(is_break[:-1]) + 1, [len(raw)]))
+    return bounds, np.diff(np.searchsorted(ends, bounds, "right"))
 
 
 def _skip_blanks(ink: np.ndarray, positions: np.ndarray) -> np.ndarray:

@@ -42,7 +42,7 @@ NOTES = {
     "iteration to stop earlier.",
     "subsets": "Up to iteration {iteration}, some iterations visited only some particles. The others do not count as "
     "stayers.",
-    "sparse_iterations": "Not every iteration was saved, so one step here spans several iterations.",
+    "sparse_iterations": "Not every iteration was saved, so one step here can span several iterations.",
     "end_not_confirmed": "Nothing shows that {file} was written to its end, so particles may be missing.",
     "reordered_copies": "Iteration {iteration} has repeated image names in a new row order. They were matched in turn, "
     "which can mistake one copy for another.",
