@@ -6,13 +6,18 @@ The picks are drawn as `simulate images --picks` draws them, without images. The
 import argparse
 import dataclasses
 import itertools
+import sys
+import tempfile
 import time
+from pathlib import Path
 from typing import Any, Iterator, List, Optional, Sequence, Tuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.measure import markdown_table
+from benchmarks.measure import markdown_table, run
+from tiltvalidation.analysis.results import load_result
+from tiltvalidation.core.density import DensityMap
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.geometry import random_rotations
 from tiltvalidation.core.particles import Ctf, Particles
@@ -20,6 +25,7 @@ from tiltvalidation.core.tilt.exposures import pair_exposures
 from tiltvalidation.core.tilt.options import TiltOptions
 from tiltvalidation.core.tilt.picks.simulate import PickScene, simulate_picks
 from tiltvalidation.core.tilt.simulate import random_errors
+from tiltvalidation.io.images.mrc import write_map
 
 ROUGH = PickScene(missed=0.3, false=0.3)
 _KAPPA = 350.0  # of each image's orientation
@@ -107,6 +113,40 @@ def _speed() -> Iterator[Sequence[Any]]:
         ]
 
 
+def _through_the_shell(tool: Path) -> Iterator[Sequence[Any]]:
+    """The `tilt` command on the true poses of another generator's picks, whose truth.csv names the true pairs."""
+    for seed, (tilt, per_area) in enumerate(itertools.product((10, 20, 30, 45), (40, 150, 500))):
+        with tempfile.TemporaryDirectory() as name:
+            folder, axis = Path(name), 35 + 70 * seed % 325
+            write_map(folder / "in.mrc", DensityMap(np.random.default_rng(0).random((24,) * 3, np.float32), 6.0))
+            rough = ["--missed", 0.3, "--false", 0.3, "--names", "clock", "--areas", max(600 // per_area, 3)]
+            stage = ["--tilt", tilt, "--axis", axis]
+            run(
+                [
+                    sys.executable,
+                    tool,
+                    folder / "in.mrc",
+                    folder,
+                    "--per-area",
+                    per_area,
+                    "--seed",
+                    seed,
+                    *stage,
+                    *rough,
+                ]
+            )
+            files = [folder / f"{side}_truth.star" for side in ("untilted", "tilted")]
+            run(
+                [sys.executable, "-m", "tiltvalidation", "tilt", *files, *stage, "--no-report", "--out", folder / "out"]
+            )
+            result = load_result(folder / "out")
+            lines = (folder / "truth.csv").read_text().split()[1:]
+            true = {tuple(int(image.split("@")[0]) - 1 for image in line.split(",")) for line in lines}
+        found = set(zip(result.pairs.untilted_row.tolist(), result.pairs.tilted_row.tolist()))
+        shares = f"{len(found & true) / len(true):.1%}", f"{len(found - true) / len(found):.1%}"
+        yield [f"{tilt}°", per_area, *shares, result.reason]
+
+
 def main() -> None:
     parts = ("accuracy", "unrelated", "speed")
     parser = argparse.ArgumentParser(description=__doc__)
@@ -114,7 +154,11 @@ def main() -> None:
         "--trials", type=int, default=20, help="for a cell of 40 picks; ten times as many are unrelated"
     )
     parser.add_argument("--part", action="append", choices=parts, help="run only this part")
+    parser.add_argument("--tool", type=Path, help="run the shell on what this make_picked_pairs.py makes, and no more")
     args = parser.parse_args()
+    if args.tool:
+        print(markdown_table(["Tilt", "Particles", "Found", "False", "Reason"], list(_through_the_shell(args.tool))))
+        return
     chosen = args.part or parts
     with threadpool_limits(1):
         if "accuracy" in chosen:

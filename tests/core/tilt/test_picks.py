@@ -75,7 +75,7 @@ def test_micrographs_without_a_partner_are_left_out():
 def test_unrelated_areas_are_refused_although_rows_and_ids_would_pair_them():
     rows = np.arange(220)
     untilted, tilted = (dataclasses.replace(one.take(rows), ids=rows) for one in (picks(1)[0], picks(2)[1]))
-    with pytest.raises(tv.InputError, match="No two of the 1[012] micrographs .* show the same area"):
+    with pytest.raises(tv.InputError, match=r"No two of the 1[012] micrographs .* show the same area"):
         tv.validate_tilt(untilted, tilted, STAGE)
 
 

@@ -45,6 +45,7 @@ class Stage(NamedTuple):
     tilt_deg: float
     axis_deg: float
     turn_deg: float = 0.0  # of the whole tilted micrograph
+    measured_scatter: Optional[np.ndarray] = None
 
     @property
     def frame(self) -> np.ndarray:
@@ -59,6 +60,8 @@ class Stage(NamedTuple):
     @property
     def scatter(self) -> np.ndarray:
         """The expected standard deviation of partners about those places, along and across the axis."""
+        if self.measured_scatter is not None:
+            return np.maximum(self.measured_scatter, _PICKING_ERROR / 4)
         parallax = _HEIGHT_IN_ICE * math.sin(math.radians(self.tilt_deg))
         return np.array([_PICKING_ERROR, math.hypot(_PICKING_ERROR, parallax)])
 

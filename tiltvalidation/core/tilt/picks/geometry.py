@@ -62,7 +62,6 @@ class Motion(NamedTuple):
 
     stage: Stage
     axis_error_deg: float
-    scatter: np.ndarray  # of partners, along and across the axis
     ratios: np.ndarray  # for each area: distances across the axis in the second micrograph, over those in the first
     ratio_errors: np.ndarray
 
@@ -103,9 +102,9 @@ def measure_motion(areas: Sequence[Area]) -> Motion:
             tilt_deg=math.degrees(math.acos(math.exp(-abs(np.log(np.abs(ratios)).mean())))),
             axis_deg=float(_AXES_DEG[best]),
             turn_deg=math.degrees(math.atan2(turn[1, 0], turn[0, 0])),
+            measured_scatter=np.sqrt(variances[:, best]),
         ),
         axis_error_deg=math.hypot(math.sqrt(np.average(offsets_deg**2, weights=weights)), _AXES_DEG[1]),
-        scatter=np.sqrt(variances[:, best]),
         ratios=ratios,
         ratio_errors=np.sqrt(variances[:, best].sum() * leverages[:, 0]),
     )

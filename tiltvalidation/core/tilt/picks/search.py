@@ -4,6 +4,7 @@ All areas share one motion of the stage. It is found first, by trying motions on
 and then any other. With that motion every two micrographs are scored by their votes, and the best are fitted.
 """
 
+import itertools
 import math
 from typing import Iterator, List, Optional, Sequence, Tuple
 
@@ -15,12 +16,14 @@ from tiltvalidation.core.tilt.picks.overlay import Overlay, fit_alone, fit_toget
 from tiltvalidation.core.tilt.picks.votes import vote
 
 MIN_PICKS = 8  # on a micrograph; the map between two has six parameters
-_ODDS = math.log(300)  # that two micrographs are related, once the number of possible partners is paid for
+_ODDS = math.log(100)  # that two micrographs are related, once the number of possible partners is paid for
 _TRIED_MOTIONS = math.log(100)  # about as many as differ clearly
 _OTHER_TILTS_DEG = (10, 20, 27, 33, 38, 43, 47, 51, 55)  # each foreshortens by about 5% more
 _OTHER_TURNS_DEG = (-3, -1.5, 1.5, 3)
 _AXES_PER_FORESHORTENING = 130  # an error of half a step then moves picks along the axis by less than their scatter
 _PROBES, _PROBES_FOR_OTHER_MOTIONS = 8, 3  # micrographs on which motions are tried, as some have no partner
+_SLOPES_DEG, _SWINGS_DEG, _OWN_TURNS_DEG = (0, -5, 5), (0, -3, 3), (0, -0.75, 0.75, -1.5, 1.5)
+_MOST_COUPLES_FOR_VARIANTS = 3000
 _FITS = 3  # of the best-scoring partners of a micrograph, or of the best-scoring motions
 
 
@@ -36,10 +39,11 @@ def find_areas(fields: Sequence[Field], tilt_deg: float, axis_deg: Optional[floa
     if stage is None:
         return []
     overlays: List[Overlay] = []
-    for couples in (_neighbours_by_name(sides), allowed, allowed):  # the last round has the best motion
+    for couples, is_last in ((_neighbours_by_name(sides), False), (allowed, False), (allowed, True)):
         taken = {id(field) for overlay in overlays for field in (overlay.flat, overlay.tilted)}
         free = np.array([id(field) not in taken for field in fields])
-        found = _match(fields, np.argwhere(couples & allowed & free & free[:, None]), stage)
+        left = np.argwhere(couples & allowed & free & free[:, None])
+        found = _match(fields, left, stage, _variants(stage, len(left)) if is_last else [stage])
         if found:
             overlays += found
             stage = measure_motion([_area(overlay) for overlay in overlays]).stage
@@ -58,16 +62,28 @@ def _neighbours_by_name(sides: np.ndarray) -> np.ndarray:
     return np.eye(len(sides), k=step, dtype=bool) | np.eye(len(sides), k=-step, dtype=bool)
 
 
-def _match(fields: Sequence[Field], couples: np.ndarray, stage: Stage) -> List[Overlay]:
-    """Fit the couples in the order of their votes, and keep those that are related. No micrograph is in two."""
+def _variants(stage: Stage, n_couples: int) -> List[Stage]:
+    """Motions about the common one, for areas whose ice is steep or that are turned more than the others."""
+    if n_couples > _MOST_COUPLES_FOR_VARIANTS:
+        return [stage]
+    return [
+        Stage(abs(stage.tilt_deg + slope), stage.axis_deg + swing, stage.turn_deg + turn, stage.measured_scatter)
+        for slope, swing, turn in itertools.product(_SLOPES_DEG, _SWINGS_DEG, _OWN_TURNS_DEG)
+    ]
+
+
+def _match(fields: Sequence[Field], couples: np.ndarray, stage: Stage, trials: Sequence[Stage]) -> List[Overlay]:
+    """Fit the couples in the order of their best votes, and keep those that are related. No micrograph is in two."""
     if not len(couples):
         return []
-    scores, shifts = vote(fields, couples, stage)
+    scores, shifts = map(np.array, zip(*(vote(fields, couples, trial) for trial in trials)))
     found, fits = [], np.zeros(len(fields), int)
-    for index in np.argsort(-scores, kind="stable").tolist():
+    for index in np.argsort(-scores.max(axis=0), kind="stable").tolist():
         flat, tilted = couples[index]
         if fits[flat] < _FITS and fits[tilted] < _FITS:
-            overlay = Overlay(fields[flat], fields[tilted], stage, shifts[index])
+            best = scores[:, index].argmax()
+            overlay = Overlay(fields[flat], fields[tilted], trials[best], shifts[best, index])
+            overlay.restage(stage)
             related = fit_alone(overlay, stage) > _ODDS + math.log(len(couples)) / 2
             fits[[flat, tilted]] += _FITS if related else 1
             if related:

@@ -13,6 +13,7 @@ from tiltvalidation.core.tilt.picks.fields import Field, Stage
 
 _CELLS_ALONG = 128
 _BACKGROUND_WIDTH = 0.06  # broader features, such as the edge of a hole, are common to unrelated micrographs
+_LEAST_BLUR = 0.004  # an area's own small turn moves its picks by this much, however precise they are
 _PAIRS_AT_ONCE = 128
 
 
@@ -21,7 +22,7 @@ def vote(fields: Sequence[Field], couples: np.ndarray, stage: Stage) -> Tuple[np
 
     The surprise is in nats. The shift is along and across the axis, and within half the width of a micrograph.
     """
-    scatter = stage.scatter
+    scatter = np.maximum(stage.scatter, _LEAST_BLUR)
     shape = np.array([_CELLS_ALONG, 64 if scatter[1] < 1 / 96 else 32])
     (flat, flat_index), (tilted, tilted_index) = (np.unique(side, return_inverse=True) for side in couples.T)
     before = _spectra([fields[i].places @ stage.motion for i in flat], shape).conj() * _filter(shape, scatter)
