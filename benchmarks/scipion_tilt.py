@@ -21,8 +21,10 @@ from tests.scipion import windows
 from tests.scipion.projects import new_project, output, run
 from tests.scipion.tilt_runs import import_maps, import_pairs
 from tiltvalidation import protocols
+from tiltvalidation.analysis.simulate.images import simulate_tilt_images
 from tiltvalidation.analysis.simulate.pairs import simulate_pairs
 from tiltvalidation.core.density import DensityMap
+from tiltvalidation.core.matching.options import TiltImageOptions
 from tiltvalidation.core.matching.phantom import random_ctf
 from tiltvalidation.core.particles import Images
 from tiltvalidation.core.tilt.options import SimulateOptions
@@ -30,6 +32,7 @@ from tiltvalidation.io.images.mrc import write_map, write_stack
 from tiltvalidation.io.particles import write_particles
 
 PER_MICROGRAPH = 200
+PICKED_PAIRS = 2000
 STAGE = {"stageTilt": 10, "tiltAxis": 35}
 
 Row = Tuple[str, float, float]
@@ -74,20 +77,23 @@ def time_protocols(project: Any, folder: Path) -> List[Row]:
         rows.append((label, time.perf_counter() - wall, time.process_time() - cpu))
 
     volume = import_maps(project, folder / "map.mrc")
-    with timed("import particle pairs"):
+    with timed("pair import"):
         pairs = import_pairs(project, folder / "untilted.star", folder / "tilted.star")
-    with timed("validate angles"):
+    with timed("angle validation"):
         angles = run(project, protocols.ProtTiltValAngles, inputPairs=pairs, **STAGE)
-    with timed("validate angles, mirroring all poses"):
+    with timed("angle validation, mirroring all poses"):
         run(project, protocols.ProtTiltValAngles, inputPairs=pairs, inputVolume=volume, stageTilt=-10, tiltAxis=35)
     with timed("subset of pairs"):
         run(project, protocols.ProtTiltValSubset, inputProtocol=angles, maxDeviation=5)
-    with timed("import tilt directions"):
+    with timed("direction import"):
         table = Path(angles.getResultFolder(), "pairs.csv")
         directions = run(project, protocols.ProtTiltValImportDirections, directionsFile=table, **STAGE)
     with timed("compare results"):
         results = [output(each, "outputResult") for each in (angles, directions)]
         run(project, protocols.ProtTiltValCompare, inputResults=results)
+    picks = simulate_tilt_images(folder / "picks", TiltImageOptions(PICKED_PAIRS, picks=True))
+    with timed(f"pair import, matching the picks of {PICKED_PAIRS // 20} areas"):
+        import_pairs(project, picks.untilted, picks.tilted)
     windows.open_form(angles)  # Scipion's window is up before any viewer is
     with timed("viewer: open"):
         viewer = windows.open_viewer(angles)

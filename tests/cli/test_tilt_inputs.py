@@ -10,6 +10,7 @@ import pytest
 import tiltvalidation as tv
 from benchmarks.picks import ROUGH, draw
 from tiltvalidation.cli.main import main
+from tiltvalidation.cli.parser import build_parser
 
 STAGE = "--tilt 10 --axis 35 --out out"
 
@@ -56,3 +57,14 @@ def test_flags_that_do_not_apply_are_named(capsys):
     tilt("untilted.star tilted.star --no-report --contrast auto --resolution-angstrom 20 --columns 1,2")
     error = capsys.readouterr().err
     assert "--resolution-angstrom, --contrast are ignored without --map" in error and "--columns is ignored" in error
+
+
+@pytest.mark.parametrize(("flag", "job_symmetry"), [("", True), ("--sym C1", False)])
+def test_follow_takes_the_jobs_symmetry_only_if_none_is_stated(flag, job_symmetry, monkeypatch):
+    def follow(*_, **how):
+        raise tv.InputError(f"job_symmetry={how['job_symmetry']}")
+
+    monkeypatch.setattr(tv, "follow_refinement", follow, raising=False)
+    args = build_parser().parse_args(f"follow u t job {flag} {STAGE}".split())
+    with pytest.raises(tv.InputError, match=f"job_symmetry={job_symmetry}"):
+        args.run(args)

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import os
-from typing import Union
+from typing import Sequence, Tuple, Union
 
 import numpy as np
 
@@ -18,8 +18,6 @@ from tiltvalidation.core.tilt.validate import validate_particles, validate_table
 from tiltvalidation.io.images.stacks import find_file
 from tiltvalidation.io.output import AnyPath
 from tiltvalidation.io.particles import read_particles
-
-_MOST_PICKS = 200_000  # a larger set is surely paired already, and its CTF would only take time and memory
 
 
 def validate_tilt(
@@ -49,7 +47,7 @@ def validate_tilt(
     InputError
         If a file cannot be read or holds no orientations, or if the particles cannot be paired.
     """
-    paired = pair_exposures(_as_particles(untilted), None if tilted is None else _as_particles(tilted), options)
+    paired = _read_and_pair([untilted] if tilted is None else [untilted, tilted], options)
     return validate_partners(*paired, options, find_symmetry=True)
 
 
@@ -114,15 +112,20 @@ def validate_directions(
     return validate_table(table, options, table_inputs(table), asymmetric)
 
 
-def _as_particles(given: Union[Particles, AnyPath]) -> Particles:
-    """A file's particles. If they have coordinates, their defocus is read too, as it helps to pair them."""
-    if isinstance(given, Particles):
-        return given
-    particles = read_particles(given)
-    if particles.coordinates_px is not None and particles.count <= _MOST_PICKS:
-        with contextlib.suppress(InputError):
-            return read_particles(given, images=True)
-    return particles
+def _read_and_pair(
+    given: Sequence[Union[Particles, AnyPath]], options: TiltOptions
+) -> Tuple[Particles, Particles, Partners]:
+    """The defocus helps to match picks. It takes time to read, so files that prove to be paired already go without."""
+    sets = [each if isinstance(each, Particles) else read_particles(each) for each in given]
+    if len(sets) == 2 and sets[0].count == sets[1].count:
+        paired = pair_exposures(sets[0], sets[1], options)
+        if paired[2].pairing.method != "coordinates":
+            return paired
+    for index, each in enumerate(given):
+        if not isinstance(each, Particles) and sets[index].coordinates_px is not None:
+            with contextlib.suppress(InputError):
+                sets[index] = read_particles(each, images=True)
+    return pair_exposures(sets[0], sets[1] if len(sets) == 2 else None, options)
 
 
 def _locate_stacks(particles: Particles) -> Particles:

@@ -72,7 +72,8 @@ def _by_rows(untilted: Particles, tilted: Particles) -> Tuple[np.ndarray, np.nda
     if untilted.count != tilted.count:
         raise InputError(
             f"{untilted.source} has {untilted.count} particles and {tilted.source} has {tilted.count}, so row order "
-            "cannot pair them: give both the same particles in the same order, or ids that partners share."
+            "cannot pair them: give both the same particles in the same order, ids that partners share, or "
+            "their micrographs and coordinates."
         )
     return np.arange(untilted.count), np.arange(tilted.count)
 
