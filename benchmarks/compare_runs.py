@@ -40,7 +40,10 @@ def write_job(folder: Path, n_particles: int, n_classes: int, box_px: int) -> No
     columns = {
         "ImageName": np.array([f"{row % 150 + 1:06d}@Extract/job012/{movies[row]}.mrcs" for row in rows]),
         "MicrographName": np.array([f"MotionCorr/job002/{movie}.mrc" for movie in movies]),
-        **{"DefocusU": defocus, "DefocusV": defocus, "OpticsGroup": rows * 0 + 1, "ClassNumber": index + 1},
+        "DefocusU": defocus,
+        "DefocusV": defocus,
+        "OpticsGroup": rows * 0 + 1,
+        "ClassNumber": index + 1,
         **{label: same.uniform(0, 180, n_particles) for label in _OTHER_COLUMNS.split()},
     }
     optics = {"OpticsGroup": 1, "ImagePixelSize": pixel, "Voltage": 300, "SphericalAberration": 2.7}

@@ -142,7 +142,7 @@ def test_a_mirrored_map_is_said_to_be_converted_in_the_outputs():
         ("frozen", "doubt", r"The classification converged .*, but the number of states cannot be told\."),
         ("cut_short", "doubt", r"The classification has not converged(; provisionally|.* cannot be told).*"),
         ("cleaned", "doubt", r"Convergence cannot be told; provisionally, it holds one distinguishable state\."),
-        ("own_groups", "doubt", r"The classification converged .*; you have chosen 2 groups\."),
+        ("own_groups", "doubt", r"The classification converged .*; you have chosen 2 states\."),
     ],
 )
 def test_the_jumper_headline_claims_only_what_was_shown(name, tone, headline):

@@ -61,3 +61,12 @@ def downsample(density: DensityMap, box_px: int) -> DensityMap:
     scale = box_px / density.box_px
     data = fft.fftshift(fft.irfftn(spectrum, (box_px,) * 3)) * scale**3
     return DensityMap(data.astype(np.float32), density.pixel_angstrom / scale, density.source)
+
+
+def resample(density: DensityMap, box_px: int, pixel_angstrom: float, order: int = 1) -> np.ndarray:
+    """A map's values on another box and pixel size, centre on centre, by splines of this order."""
+    from scipy import ndimage  # here, since most readers of maps do not need it
+
+    step = pixel_angstrom / density.pixel_angstrom
+    corner = density.box_px // 2 - step * (box_px // 2)
+    return ndimage.affine_transform(density.data, step * np.eye(3), corner, (box_px,) * 3, order=order)

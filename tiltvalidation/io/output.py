@@ -97,6 +97,11 @@ def withdraw_outputs(folder: AnyPath) -> None:
         (folder / LEDGER_FILE).unlink(missing_ok=True)
 
 
+def final_folder(staging: Path) -> Path:
+    """The absolute folder into which the files that are written in `staging` will be moved."""
+    return staging.absolute().parents[1]
+
+
 @contextlib.contextmanager
 def _staging_folder(folder: Path) -> Iterator[Path]:
     """A run holds a lock in its staging folder, so one that is not locked was left by a run that was killed."""

@@ -1,15 +1,23 @@
 """The classes, particles and maps that a jumper analysis hands to the next protocol."""
 
 from pathlib import Path
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, Mapping, Optional, Tuple
 
 import numpy as np
 from pwem.constants import ALIGN_2D, ALIGN_PROJ, NO_INDEX
-from pwem.objects import SetOfParticles
-from pyworkflow.object import Boolean, Pointer, String
+from pwem.objects import SetOfParticles, SetOfVolumes, VolumeMask
+from pyworkflow.object import Boolean, Integer, Pointer, String
 
 from tiltvalidation.analysis.jumpers.class_maps import group_map_name
 from tiltvalidation.analysis.outputs.jumpers import particle_selections
+from tiltvalidation.analysis.outputs.next_classification import (
+    GOOD_PARTICLES,
+    MASK_FILE,
+    NEXT_FOLDER,
+    next_selections,
+    next_states,
+    state_name,
+)
 from tiltvalidation.convert.new_sets import pixelSize
 from tiltvalidation.convert.paths import projectPath
 from tiltvalidation.convert.poses import poseAttributes
@@ -22,13 +30,14 @@ from tiltvalidation.core.jumpers.maps.group_register import registered_poses
 from tiltvalidation.core.jumpers.options import format_groups, group_name
 from tiltvalidation.core.jumpers.result import JumperResult
 from tiltvalidation.io.images.layout import read_layout
+from tiltvalidation.io.output import AnyPath
 from tiltvalidation.io.particles import read_particles
 from tiltvalidation.io.relion.particles import read_poses
 from tiltvalidation.protocols.protocol_base import ProtTiltValBase
 
 
 class JumperOutputs:
-    """Output class k is group k. The job's classes that are in no group follow, so that no particle is lost."""
+    """Output class k is state k. The job's classes that are in no state follow, so that no particle is lost."""
 
     def __init__(self, protocol: ProtTiltValBase, result: JumperResult) -> None:
         self.protocol, self.result, self.dataFile = protocol, result, next(iter(result.job.data_files), "")
@@ -41,6 +50,8 @@ class JumperOutputs:
         self.classIds = classIdOf[result.particles.last_class]
         self.largest = int(np.bincount(result.particles.group, minlength=2)[1:].argmax()) + 1
         self.alignment = ALIGN_2D if result.job.dimensions == 2 else ALIGN_PROJ
+        # The states that get outputs of their own. The hundreds of a 2D classification would bury the others.
+        self.states = range(1, (result.n_states or 0) + 1 if result.job.dimensions == 3 else 0)
 
     def make(self, pointer: Optional[Pointer]) -> Dict[str, Any]:
         """The outputs by name. `pointer` leads to the classified particles, if they are a set of this project."""
@@ -63,7 +74,7 @@ class JumperOutputs:
 
     def _importParticles(self) -> Tuple[SetOfParticles, np.ndarray]:
         if self.result.job.program != "relion":
-            raise InputError(f"The job's own files for each group are in {self.protocol.getResultFolder()}.")
+            raise InputError(f"The job's own files for each state are in {self.protocol.getResultFolder()}.")
         particles = read_particles(self.dataFile, poses=False, images=True)
         ids = particles.ids
         if ids is None or ids.min() < 1 or len(np.unique(ids)) < len(ids):
@@ -100,13 +111,64 @@ class JumperOutputs:
         classified = (ids[rows], self.classIds[rows], takeAttributes(attributes, rows))
         writeClasses(outputs["outputClasses"], source, *classified, self._describeClass, self.alignment)
         selections = particle_selections(self.result)
-        subsets = {"Stable": "stable", "Jumping": "jumping", "LargestState": group_name(self.largest)}
-        for suffix, selection in subsets.items():
+        subsets = [
+            ("Stable", "stable particles", "stable"),
+            ("Jumping", "jumping particles", "jumping"),
+            ("LargestState", "largest state: particles", group_name(self.largest)),
+            *((f"State{number:02d}", f"state {number}: particles", group_name(number)) for number in self.states),
+        ]
+        for name, label, selection in subsets:
             if selection in selections:
-                rows = selections[selection]
-                subset = outputs[f"output{suffix}"] = self.protocol._createSetOfParticles(suffix)
-                writeSubset(subset, source, ids[rows], takeAttributes(attributes, rows), self.alignment)
-        return outputs
+                outputs.update(self._subset(name, label, source, selections[selection], ids, attributes))
+        return {**outputs, **self._nextParticles(source, pointer, ids, attributes)}
+
+    def _subset(
+        self, name: str, label: str, source: SetOfParticles, rows: np.ndarray, ids: np.ndarray, attributes: Attributes
+    ) -> Dict[str, SetOfParticles]:
+        subset = self.protocol._createSetOfParticles(name)
+        writeSubset(subset, source, ids[rows], takeAttributes(attributes, rows), self.alignment)
+        return {f"output{name}": _labelled(subset, label)}
+
+    def _nextParticles(
+        self, source: SetOfParticles, pointer: Pointer, ids: np.ndarray, attributes: Attributes
+    ) -> Dict[str, Any]:
+        """The good particles, and the examined ones divided by state, if another classification is called for."""
+        images = self.result.examined
+        if not images or not self.result.unresolved:
+            return {}
+        selections, states = next_selections(self.result, images), np.zeros(len(ids), int)
+        for number in next_states(self.result):
+            states[selections.get(state_name(number), [])] = number
+
+        def describe(members: SetOfParticles) -> None:
+            members.getRepresentative().setLocation(
+                projectPath(self._nextFile(f"{state_name(members.getObjId())}.mrc"))
+            )
+            members.getRepresentative().setSamplingRate(members.getSamplingRate())
+
+        divided, rows = self.protocol._createSetOfClasses3D(pointer, "Divided"), states > 0
+        marked = takeAttributes({**attributes, "_classId": states}, rows)
+        writeClasses(divided, source, ids[rows], states[rows], marked, describe, self.alignment)
+        divided.setObjLabel("examined particles, divided by state")
+        good = self._subset(
+            "GoodParticles", "particles to classify again", source, selections[GOOD_PARTICLES], ids, attributes
+        )
+        return {**good, "outputDivided": divided}
+
+    def _nextMaps(self) -> Dict[str, Any]:
+        if not self.result.unresolved:
+            return {}
+        pixel = read_layout(self._nextFile(MASK_FILE)).pixel_angstrom or 1
+        paths = {number: self._nextFile(f"{state_name(number)}.mrc") for number in next_states(self.result)}
+        labels = {number: f"state {number}" for number in paths}
+        return {
+            "outputStartingMaps": self._volumeSet("Starting", "starting maps", paths, labels, pixel),
+            "outputFocusMask": _labelled(newVolume(self._nextFile(MASK_FILE), pixel, VolumeMask), "focus mask"),
+            "numberOfClasses": Integer(len(paths)),
+        }
+
+    def _nextFile(self, name: str) -> Path:
+        return Path(self.protocol.getResultFolder(), NEXT_FOLDER, name)
 
     def _describeClass(self, members: SetOfParticles) -> None:
         classId = members.getObjId()
@@ -134,12 +196,31 @@ class JumperOutputs:
         paths = {classId: location[1] for classId, location in locations.items() if location}
         pixel = read_layout(paths[self.largest]).pixel_angstrom if self.largest in paths else None
         if self.alignment == ALIGN_2D or pixel is None:
-            return {}
-        volumes = self.protocol._createSetOfVolumes()
+            return self._nextMaps()
+        labels = {classId: f"classes {format_groups([self.members[classId - 1]])}" for classId in paths}
+        return {
+            "outputVolumes": self._volumeSet("", "maps of the states", paths, labels, pixel),
+            "outputLargestVolume": _labelled(newVolume(paths[self.largest], pixel), "largest state: map"),
+            **{
+                f"outputState{number:02d}Volume": _labelled(newVolume(path, pixel), f"state {number}: map")
+                for number, path in paths.items()
+                if number in self.states
+            },
+            **self._nextMaps(),
+        }
+
+    def _volumeSet(
+        self, suffix: str, label: str, paths: Mapping[int, AnyPath], labels: Mapping[int, str], pixel: float
+    ) -> SetOfVolumes:
+        volumes = self.protocol._createSetOfVolumes(suffix)
         volumes.setSamplingRate(pixel)
-        for classId, path in paths.items():
-            volume = newVolume(path, pixel)
-            volume.setObjId(classId)
-            volume.setObjLabel(f"classes {format_groups([self.members[classId - 1]])}")
+        for number, path in paths.items():
+            volume = _labelled(newVolume(path, pixel), labels[number])
+            volume.setObjId(number)
             volumes.append(volume)
-        return {"outputVolumes": volumes, "outputLargestVolume": newVolume(paths[self.largest], pixel)}
+        return _labelled(volumes, label)
+
+
+def _labelled(output: Any, label: str) -> Any:
+    output.setObjLabel(label)
+    return output

@@ -33,7 +33,7 @@ def figures_of(result: Result) -> Dict[str, Plot]:
 
 def split_for_summary(result: Result) -> Tuple[List[Plot], List[Plot]]:
     """The figures of the report's first page, and the rest. If none is marked for it, the first one stands there."""
-    plots = list(figures_of(result).values())
+    plots = [plot for plot in figures_of(result).values() if plot.reported]
     first = [plot for plot in plots if plot.summary] or plots[:1]
     return first, [plot for plot in plots if plot not in first]
 

@@ -47,3 +47,4 @@ class Plot(NamedTuple):
     size_inches: Tuple[float, float]
     draw: Callable[["Figure"], None]  # fills an empty figure, which should be of about that size
     summary: bool = False  # it stands on the report's first page, and is not folded away
+    reported: bool = True  # False if it says nothing about this result; it can still be drawn by name

@@ -4,13 +4,14 @@ import dataclasses
 import math
 import os
 from pathlib import Path
-from typing import Dict, List, Mapping, Optional, Sequence, Tuple, Union
+from typing import Any, Dict, List, Mapping, Optional, Sequence, Tuple, Union
 
 from tqdm import tqdm
 
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.jumpers.analyse import analyse_history, own_groups
 from tiltvalidation.core.jumpers.history import History, history_without_particles
+from tiltvalidation.core.jumpers.images.result import ImageEvidence, Skipped
 from tiltvalidation.core.jumpers.job import Job, Note
 from tiltvalidation.core.jumpers.maps.result import MapEvidence, MapSource
 from tiltvalidation.core.jumpers.options import JumperOptions
@@ -24,12 +25,13 @@ from tiltvalidation.io.jobs.history import HistoryReader, JobHistory, list_job
 from tiltvalidation.io.jobs.listing import IterationFiles, Listing, check_class_count
 from tiltvalidation.io.output import AnyPath
 from tiltvalidation.io.relion import iteration as relion_iteration
+from tiltvalidation.io.relion.first_image import first_stack
 from tiltvalidation.io.relion.job import named_iteration
 
 JobPaths = Union[AnyPath, Sequence[AnyPath]]
 MapPaths = Union[Sequence[AnyPath], Mapping[int, AnyPath]]
 
-_NEED_THE_FILES = ("last_iteration", "mask", "symmetry")
+_NEED_THE_FILES = ("last_iteration", "mask", "symmetry", "max_images")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,14 +91,40 @@ def analyse_jumpers(
 
 
 def regroup(result: JumperResult, options: JumperOptions) -> JumperResult:
-    """The result with another window, cutoff, stability or groups, or without the maps. Reads no file."""
+    """Decide again with another window, cutoff, stability or groups, or without the maps or images. Reads no file.
+
+    Parameters
+    ----------
+    result : JumperResult
+        An earlier analysis, fresh or from `load_result`.
+    options : JumperOptions
+        Its options, with the changes.
+
+    Returns
+    -------
+    JumperResult
+
+    Raises
+    ------
+    InputError
+        If a changed option needs the job's files, as another mask or last iteration does.
+    """
     changed = [name for name in _NEED_THE_FILES if getattr(options, name) != getattr(result.options, name)]
     if options.use_maps and not result.options.use_maps and result.maps is None and result.job.class_maps:
         changed.append("use_maps")
+    if options.use_images and not result.options.use_images and result.images is None:
+        changed.append("use_images")
     if changed:
         raise InputError(f"Another value of {changed[0]} needs the job's files: analyse the job again.")
-    ids, job, notes = result.particles.ids, result.job, result.notes
-    return analyse_history(result.history, result.maps, options, ids=ids, job=job, notes=notes, inputs=result.inputs)
+    described: Dict[str, Any] = {
+        "ids": result.particles.ids,
+        "job": result.job,
+        "notes": result.notes,
+        "inputs": result.inputs,
+    }
+    return analyse_history(
+        result.history, result.maps, options, images=result.images or result.images_skipped, **described
+    )
 
 
 def job_paths(job: JobPaths) -> List[Path]:
@@ -125,16 +153,24 @@ def analyse_job(
     last = next(files for files in listing.iterations if files.number == history.iterations[-1])
     job = _describe_job(listing, last, read)
     notes = [*listing.notes, *read.notes, *_history_notes(history, listing, paths)]
-    maps = None
-    if options.use_maps and job.class_maps:
+    maps, skipped = None, _why_no_images(job, options)
+    source = MapSource(job.class_maps)
+    if not skipped or (options.use_maps and job.class_maps):
         source, mask_notes = _map_source(job, last, history.n_classes, options)
-        maps, notes = _weigh_maps(source, history, threads, progress), notes + mask_notes
+        notes += mask_notes
+    if options.use_maps and job.class_maps:
+        maps = _weigh_maps(source, history, threads, progress)
     elif options.use_maps and job.dimensions == 3:
         notes.append(Note("maps_missing", last.number) if job.has_history else Note("no_maps"))
+    images: Union[ImageEvidence, Skipped, None] = skipped
+    if not skipped:
+        from tiltvalidation.analysis.jumpers.particle_images import examine_images  # here, since it loads scipy
+
+        images = examine_images(job, history, source, maps, options.max_images, threads, progress)
     inputs = {"job": str(paths[-1])} if paths else {}
     inputs.update({f"earlier_job_{number}": str(path) for number, path in enumerate(paths[:-1], 1)})
     inputs.update({f"map_{number}": path for number, path in listing.given_maps.items()})
-    return analyse_history(history, maps, options, ids=read.ids, job=job, notes=notes, inputs=inputs)
+    return analyse_history(history, maps, options, images=images, ids=read.ids, job=job, notes=notes, inputs=inputs)
 
 
 def _number_maps(maps: MapPaths) -> Dict[int, str]:
@@ -210,6 +246,26 @@ def _history_notes(history: History, listing: Listing, paths: List[Path]) -> Lis
     notes += [Note("subsets", number) for number in subsets[-1:]]
     number = named_iteration(paths[-1])
     return notes + ([Note("later_iterations", number)] if number is not None and number < last else [])
+
+
+def _why_no_images(job: Job, options: JumperOptions) -> Optional[Skipped]:
+    """What can be told without reading the whole particle file, which would cost a large job a second."""
+    if not options.use_images:
+        return Skipped("turned_off")
+    if job.dimensions == 2:
+        return Skipped("two_dimensional")
+    if len(job.data_files) != 1 or job.program in ("frealign", "cistem"):
+        return Skipped("no_particles")
+    if job.program != "relion":
+        return None
+    stack = first_stack(job.data_files[0])
+    if stack is None:
+        return Skipped("no_2d_images")
+    try:
+        find_file(stack, job.data_files[0])
+    except InputError as error:
+        return Skipped("unreadable", str(error))
+    return None
 
 
 def _map_source(job: Job, last: IterationFiles, n_classes: int, options: JumperOptions) -> Tuple[MapSource, List[Note]]:

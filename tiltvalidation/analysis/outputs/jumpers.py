@@ -14,6 +14,7 @@ from tiltvalidation.io.cryosparc.job import split_dataset
 from tiltvalidation.io.frealign.particles import split_parameters
 from tiltvalidation.io.jobs.history import read_columns
 from tiltvalidation.io.jobs.listing import IterationFiles
+from tiltvalidation.io.output import final_folder
 from tiltvalidation.io.star.edit import split_star
 from tiltvalidation.io.text.number_table import write_number_table
 
@@ -21,7 +22,7 @@ MAX_PROBABILITY_COLUMNS = 20
 
 
 def write_files(result: JumperResult, folder: Path) -> None:
-    """Each group's particles and map, the stable and the jumping particles, and a table of all particles."""
+    """Each state's particles and map, the stable and jumping ones, a table, and a next classification's input."""
     with ThreadPoolExecutor(1) as pool:  # copying the rows mostly waits for the disk, so the rest is done meanwhile
         if result.job.data_files:
             selections = particle_selections(result)
@@ -33,6 +34,15 @@ def write_files(result: JumperResult, folder: Path) -> None:
             write_class_maps(result.maps, result.groups, folder)
         if result.job.data_files:
             copying.result()
+    if result.examined and result.unresolved:
+        from tiltvalidation.analysis.outputs import next_classification as following  # here, since it loads scipy
+
+        place = folder / following.NEXT_FOLDER
+        place.mkdir()
+        write_selections(
+            result.job, result.particles.last_class, place, following.next_selections(result, result.examined)
+        )
+        following.write_next_maps(result, result.examined, place, final_folder(folder) / following.NEXT_FOLDER)
 
 
 def write_selections(job: Job, classes: np.ndarray, folder: Path, selections: Mapping[str, np.ndarray]) -> None:

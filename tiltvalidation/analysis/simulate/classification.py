@@ -1,7 +1,7 @@
 """Writes a classification in RELION's format whose true groups are known. No images are classified."""
 
 from pathlib import Path
-from typing import Iterator, Optional
+from typing import Iterable, Iterator, Optional
 
 import numpy as np
 
@@ -33,8 +33,14 @@ def simulate_classification(folder: AnyPath, options: Optional[ClassificationOpt
             write_star(f"{root}_optimiser.star", {"optimiser_general": optimiser})
             write_star(f"{root}_model.star", {"model_general": {**model, "rlnPixelSize": PIXEL_ANGSTROM}})
             write_star(f"{root}_data.star", {"particles": particles})
+        maps: Iterable[DensityMap] = _class_maps(classes, options, rng)
+        if options.images:
+            from tiltvalidation.analysis.simulate.class_images import add_images  # here, since it loads scipy
+
+            maps = add_images(root, particles, options, rng)
+            write_star(f"{root}_model.star", {"model_general": model})
         if options.maps:
-            for number, density in enumerate(_class_maps(classes, options, rng), 1):
+            for number, density in enumerate(maps, 1):
                 write_map(f"{root}_class{number:03d}.mrc", density)
     return Path(folder)
 

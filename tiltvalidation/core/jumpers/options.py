@@ -29,19 +29,19 @@ class JumperOptions:
     )
     groups: Optional[str] = option(
         None,
-        "Your own groups",
-        "Overrides the decision, written as 1+5, 2+4, 6. Classes that you leave out belong to no group.",
+        "Your own states",
+        "Overrides the decision, written as 1+5, 2+4, 6. Classes that you leave out belong to no state.",
     )
     min_stability: float = option(
         0.9,
         "Stability of a stable particle",
-        "A particle is stable if it spent at least this share of the window in the group where it ended.",
+        "A particle is stable if it spent at least this share of the window in the state where it ended.",
     )
     last_iteration: Optional[int] = option(
         None, "Last iteration", "Analyse the job as it stood at this iteration. By default, the last whole one."
     )
     use_maps: bool = option(True, "Compare the class maps", "Use the class maps as evidence whenever they are there.")
-    mask: Optional[str] = option(None, "Mask", "Compare the maps inside this mask. By default, the job's own.")
+    mask: Optional[str] = option(None, "Mask", "Look for differences inside this mask. By default, the job's own.")
     symmetry: Optional[str] = option(
         None, "Symmetry", "Point group of the class maps, in RELION's names. By default, the job's own.", flag="sym"
     )
@@ -85,6 +85,13 @@ class ClassificationOptions:
     )
     maps: bool = option(True, "Write class maps", "Write the class maps of the last iteration.")
     seed: int = option(0, "Random seed", "The same seed gives the same job.")
+    images: bool = option(False, "Write particle images", "Also write noisy images with their poses, 9 kB each.")
+    n_hidden: int = option(
+        0,
+        "Hidden states",
+        "How many further states share the classes of the first state. Only the images show them.",
+        flag="hidden",
+    )
 
     def __post_init__(self) -> None:
         check_range(self, "n_particles", 10, 10_000_000)
@@ -93,6 +100,9 @@ class ClassificationOptions:
         check_range(self, "n_iterations", 1, MAX_ITERATIONS - 1)
         check_range(self, "mixing", 0, 1)
         check_range(self, "seed", 0)
+        check_range(self, "n_hidden", 0, 3)
+        if self.n_hidden and not self.images:
+            raise InputError("Only the images show hidden states: write the particle images too.")
 
     @property
     def groups(self) -> List[List[int]]:

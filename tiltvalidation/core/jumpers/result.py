@@ -9,6 +9,7 @@ from typing import Dict, List, Optional
 import numpy as np
 
 from tiltvalidation.core.jumpers.history import History
+from tiltvalidation.core.jumpers.images.result import ImageEvidence, Skipped, State, Variation
 from tiltvalidation.core.jumpers.job import Job, Note
 from tiltvalidation.core.jumpers.maps.result import MapEvidence, Pair
 from tiltvalidation.core.jumpers.options import JumperOptions
@@ -30,9 +31,12 @@ FLAGS = (
     "small",  # too few particles to judge
     "poor",  # its map is too weak or too unlike the particle to judge: usually junk
     "blend",  # a mixture of two states
+    "junk",  # most of its images show no particle
+    "lost_poses",  # most of its images do not fit the map at their poses
 )
 
 MERGE_REASONS = (
+    "same_particles",  # the images show the same mixture of states in both
     "same_maps_and_exchange",  # the maps agree, and particles go back and forth
     "same_maps",  # the maps agree; few particles move, which proves nothing
     "exchange",  # particles go back and forth freely; the maps are absent or undecided
@@ -41,6 +45,7 @@ MERGE_REASONS = (
 )
 
 REFUSAL_REASONS = (
+    "different_particles",  # they lie at different places along a variation that the images bear out
     "different_maps",
     "little_exchange",  # no maps: particles move in this run, but hardly between these two
     "flagged",  # one of the two classes carries a flag
@@ -48,6 +53,7 @@ REFUSAL_REASONS = (
 )
 
 DOUBT_REASONS = (  # refusals too: the classes are kept apart, but may be one state
+    "unconfirmed_maps",  # the maps differ, in a way that the images had no power to see
     "doubtful_maps",
     "weak_maps",
     "doubtful_exchange",  # no maps: some exchange, but not clearly enough
@@ -55,7 +61,7 @@ DOUBT_REASONS = (  # refusals too: the classes are kept apart, but may be one st
     "would_chain",  # these two agree, but one of them is grouped with a class that the other does not agree with
 )
 
-BASES = ("maps_and_migration", "maps", "migration", "none", "user")
+BASES = ("images", "maps_and_migration", "maps", "migration", "none", "user")
 
 
 @dataclass(frozen=True)
@@ -172,7 +178,33 @@ class Decision:
 
 @dataclass(frozen=True)
 class JumperResult(Result):
-    """Enough to draw every figure, and to regroup with another window, cutoff or groups."""
+    """Whether a classification has converged and which states it holds, with the evidence for both.
+
+    It holds enough to draw every figure, and to regroup with another window, cutoff or groups.
+
+    Attributes
+    ----------
+    convergence_iteration : int or None
+        None if the run has not converged, or has no history.
+    groups : list of list of int
+        The classes of each state that the classification tells apart, or the groups that the options give.
+    n_states : int or None
+        The number of groups. None if it cannot be told, or if the particles form a continuum.
+    variation : list of Variation or None
+        Each way in which the particles really differ, strongest first. None if the images were not examined.
+    states : list of State
+        The groups, and then the states that are hidden in them. Empty if the images were not examined.
+    moved_fraction : dict of str to float
+        For each iteration, the share of the visited particles that changed class, as RELION counts it.
+    decision : Decision
+        The flagged classes, and the reason for each merge and refusal. Groups in the options replace it.
+    migration, maps, images : Migration, MapEvidence, ImageEvidence or None
+        The three kinds of evidence. Maps and images are kept, but not used, when the options turn them off.
+    paper : PaperRecipe
+        What the published recipe gives.
+    particles : ParticleFates
+        Each particle's class, group and stability.
+    """
 
     KIND = "jumpers"
 
@@ -181,19 +213,36 @@ class JumperResult(Result):
     n_particles: int
     n_classes: int
     convergence_iteration: Optional[int]
-    groups: List[List[int]]  # the decision's, or the user's if `options.groups` is set
-    n_states: Optional[int]  # None when it cannot be told
+    groups: List[List[int]]
+    n_states: Optional[int]
     provisional: bool  # the run has not been shown to have converged
-    moved_fraction: Dict[str, float]  # by iteration; of the visited particles, as RELION counts it
+    moved_fraction: Dict[str, float]
     notes: List[Note]
     job: Job
     convergence: Convergence
-    decision: Decision  # never overridden
+    decision: Decision
     migration: Optional[Migration]  # None without two classified iterations
-    maps: Optional[MapEvidence]  # None without class maps; kept but not used when `options.use_maps` is off
+    maps: Optional[MapEvidence]
     paper: PaperRecipe
     particles: ParticleFates
     history: History
+    variation: Optional[List[Variation]] = None
+    states: List[State] = field(default_factory=list)
+    images: Optional[ImageEvidence] = None
+    images_skipped: Optional[Skipped] = None
+
+    @property
+    def examined(self) -> Optional[ImageEvidence]:
+        """The evidence of the images, if it is in use."""
+        return None if self.variation is None else self.images
+
+    @property
+    def unresolved(self) -> List[int]:
+        """The indices of the variations that call for another classification: those that are hidden or continuous."""
+        variations = enumerate(self.variation or [])
+        return [
+            index for index, each in variations if each.kind != "artefact" and (each.continuous or not each.separated)
+        ]
 
     def class_probabilities(self) -> np.ndarray:
         """(N, K) the share of the window that each particle spent in each class."""

@@ -15,6 +15,7 @@ CRITERIA = {
 }
 
 BASES = {
+    "images": "the particle images",
     "maps_and_migration": "the class maps and the migration of particles",
     "maps": "the class maps alone",
     "migration": "the migration of particles alone",
@@ -26,8 +27,13 @@ FLAGS = {
     "small": "has too few particles to judge",
     "poor": "has a map too poor to judge, as junk gives",
     "blend": "is a blend of two states",
+    "junk": "is mostly junk",
+    "lost_poses": "is mostly particles whose poses are lost",
 }
 PAIR_REASONS = {
+    "same_particles": "The images show the same kinds of particle in both.",
+    "different_particles": "Their particles differ along a variation that the images bear out.",
+    "unconfirmed_maps": "Their maps differ, but the images had no power to confirm or refute that.",
     "same_maps_and_exchange": "Their maps agree, and particles go back and forth between them.",
     "same_maps": "Their maps agree, which decides it: copies of one state need not mix freely.",
     "exchange": "Particles go back and forth freely, and no map speaks against it.",

@@ -2,31 +2,71 @@
 
 from typing import Dict, Iterator, List, Optional, Tuple
 
+from tiltvalidation.core.jumpers.images.result import State
 from tiltvalidation.core.jumpers.maps.result import MapPair
 from tiltvalidation.core.jumpers.options import format_groups
 from tiltvalidation.core.jumpers.result import DOUBT_REASONS, JumperResult, PairDecision, Transitions
 from tiltvalidation.report.phrases import ABSENT, fixed, listing, number, percent, span, with_unit
 from tiltvalidation.report.records import Table
 from tiltvalidation.report.text.jumper_reasons import MAP_TESTS, PAIR_REASONS, classes_named, flag_phrase, maps_in_use
+from tiltvalidation.report.text.variation import has_continuum, population_of
 
 _MOST_PAIRS = 60
+_MOST_SUMMARY_ROWS = 10  # more would not fit on the first page
+_PURE = 0.9
 
 
-def classes(result: JumperResult) -> Table:
-    sizes, flagged = result.history.sizes[-1], {each.number: each for each in result.decision.flagged}
+def states(result: JumperResult) -> Table:
+    """Each state's classes and population, and then the classes that are in no state."""
+    images, continuum = result.examined, has_continuum(result) and result.n_states is None
+    counted = result.states if images and not has_continuum(result) else []
+    sizes, rows = result.history.sizes[-1], []
+
+    def members(classes: List[int]) -> Tuple[str, str]:
+        size = sum(int(sizes[name - 1]) for name in classes)
+        known = classes and result.n_particles
+        return ", ".join(
+            map(str, classes)
+        ) or ABSENT, f"{size:,} ({percent(size / result.n_particles)})" if known else ABSENT
+
+    for index, classes in enumerate([state.classes for state in counted] or result.groups):
+        population, remark = ABSENT, ""
+        if images and counted:
+            population, remark = population_of(counted[index], images), _remark(counted[index])
+        rows.append((str(index + 1), *members(classes), population, remark))
+    flagged = {each.number: flag_phrase(each) for each in result.decision.flagged}
     grouped = {name for group in result.groups for name in group}
-    ungrouped = [[name] for name in range(1, result.n_classes + 1) if name not in grouped]
-    rows = []
-    for position, group in enumerate(result.groups + ungrouped, 1):
-        size = sum(int(sizes[name - 1]) for name in group)
-        remark = " ".join(f"Class {name} {flag_phrase(flagged[name])}." for name in group if name in flagged)
-        label = str(position) if position <= len(result.groups) else "none"
-        counted = (f"{size:,}", percent(size / result.n_particles)) if result.n_particles else (ABSENT, ABSENT)
-        rows.append((label, ", ".join(map(str, group)), *counted, remark))
-    notes = (
-        ["These groups are kept apart for lack of evidence: they are not states."] if result.n_states is None else []
+    left_out = [name for name in range(1, result.n_classes + 1) if name not in grouped]
+    for phrase in dict.fromkeys(map(flagged.get, left_out)):
+        classes = [name for name in left_out if flagged.get(name) == phrase]
+        rows.append(
+            ("none", *members(classes), ABSENT, f"{'Each' if classes[1:] else 'It'} {phrase}." if phrase else "")
+        )
+    notes = ["The population is of the good particles, corrected for those in the wrong class."] * (len(counted) > 1)
+    if result.n_states is None:
+        notes = [
+            "These are pieces of a continuum, not states."
+            if continuum
+            else "These are kept apart for lack of evidence: they are not states."
+        ]
+    columns = ("Piece" if continuum else "State", "Classes", "Particles in them", "Population (95% interval)", "")
+    kept = [index for index in range(len(columns)) if counted or index != 3]
+    title = "Classes" if result.n_states is None else "States"
+    return Table(
+        title,
+        [columns[i] for i in kept],
+        [[row[i] for i in kept] for row in rows],
+        notes,
+        len(rows) <= _MOST_SUMMARY_ROWS,
     )
-    return Table("Groups", ("Group", "Classes", "Particles", "Share", ""), rows, notes)
+
+
+def _remark(state: State) -> str:
+    if not state.classes:
+        return "Hidden in the classes of other states."
+    if state.purity is None:
+        return "The images do not confirm it."
+    return f"About {percent(1 - state.purity)} of its particles belong elsewhere." if state.purity < _PURE else ""
 
 
 def pairs(result: JumperResult) -> List[Table]:
@@ -62,7 +102,7 @@ def beside_paper(result: JumperResult) -> Table:
             *(str(at or "never") for at in (result.convergence_iteration, paper.convergence_iteration)),
         ),
         ("Window (iterations)", _window(ours), _window(paper.transitions)),
-        ("Groups", format_groups(result.groups) or "none", format_groups(paper.groups)),
+        ("States", format_groups(result.groups) or "none", format_groups(paper.groups)),
     ]
     notes = [*_why_convergence_differs(result), *_why_groups_differ(result)]
     return Table("Beside the published recipe", ("", "This analysis", "Chen, Shen and Frank"), rows, notes)

@@ -1,0 +1,168 @@
+"""Finds the patterns in which the map changes from particle to particle, and each particle's place along them."""
+
+import itertools
+from typing import List, NamedTuple, Optional, Sequence, Tuple
+
+import numpy as np
+from scipy import ndimage
+
+from tiltvalidation.core.jumpers.images.modes import Modes, gradient_of
+from tiltvalidation.core.jumpers.images.positions import Axis
+from tiltvalidation.core.jumpers.images.residuals import Residuals
+from tiltvalidation.core.jumpers.images.sample import filter_shells, shell_correlation, voxel_offsets
+from tiltvalidation.core.jumpers.images.search import Scan
+
+# A variation must add this share to the noise variance. Two equal states then lie one standard deviation of the noise
+# apart, and no classification could sort more than 69% of their particles rightly.
+_LEAST_EXCESS = 0.25
+# The map of a variation is never exact, and what it misses comes back as at most this share of its excess variance.
+_LEFT_OVER = 0.05
+# A variation's map is refined where its local power is over about this share of its peak.
+_REGION_POWER = 0.05
+# Two patterns lie in different parts of the particle if their local powers correlate by less than this.
+_APART = 0.5
+# From this excess on, each particle's place is known well enough that a second round of refinement gains little.
+_WELL_SORTED = 2.0
+# A pattern belongs to the curve of a stronger one in the same place if that explains this share of its variance.
+_ON_THE_CURVE = 0.4
+_MOST_PATTERNS = 4
+
+
+class Pattern(NamedTuple):
+    """A change of the working map, and how much of it each particle holds."""
+
+    data: Optional[np.ndarray]  # None for a change of magnification
+    axis: Axis
+
+
+def find_patterns(
+    residuals: Residuals, modes: Modes, consensus: np.ndarray, n_independent: int
+) -> Tuple[List[Pattern], Scan]:
+    """The patterns that the images bear out, strongest first, and the last scan, which found no further one."""
+    maps: List[np.ndarray] = []
+    while True:
+        scan = Scan(modes.scores(residuals), modes.groups, n_independent)
+        least = max(_LEAST_EXCESS, float(np.median(scan.least_excess)))
+        if scan.lead is None:
+            break
+        data = _refine(residuals, modes.map_of(scan.grow(scan.lead)))
+        *earlier, excess = residuals.coordinates().excess()
+        if excess < least + _LEFT_OVER * sum(earlier):
+            residuals.drop_pattern()
+            break
+        maps.append(data)
+        if len(maps) == _MOST_PATTERNS:
+            break
+    mixing, unmixed = _unmix(maps, _invisible_changes(consensus) if maps else [])
+    values, noise = residuals.coordinates().along(np.linalg.inv(mixing).T)
+    patterns = [Pattern(data, Axis(*each, n_independent)) for data, *each in zip([None, *unmixed], values.T, noise.T)]
+    return _independent(sorted(patterns, key=lambda pattern: -pattern.axis.excess), least), scan
+
+
+def local_power(data: np.ndarray) -> np.ndarray:
+    return ndimage.gaussian_filter(np.square(data), 1.5)
+
+
+def region_of(data: np.ndarray) -> np.ndarray:
+    """A soft mask, from 0 to 1, around where a pattern changes the map."""
+    power = local_power(data)
+    return power / (power + _REGION_POWER * power.max() + 1e-30)
+
+
+def _sparsest(data: np.ndarray, others: Sequence[np.ndarray]) -> Tuple[np.ndarray, np.ndarray]:
+    """The map less the multiples of other maps that leave it most local, and those multiples.
+
+    Least squares are weighted again and again by the inverse of the local power that is left.
+    """
+    columns, left = np.reshape(others, (len(others), -1)), data
+    for _ in range(8):
+        power = local_power(left).ravel()
+        weighted = columns / (power + 1e-3 * power.max() + 1e-30)
+        factors = np.linalg.lstsq(weighted @ columns.T, weighted @ data.ravel(), rcond=1e-6)[0]
+        left = data - (factors @ columns).reshape(data.shape)
+    return left, factors
+
+
+def _invisible_changes(consensus: np.ndarray) -> List[np.ndarray]:
+    """The changes of the map that each image's own fit takes up: amplitude, B-factor, shifts, turns, magnification."""
+    offsets, slopes = voxel_offsets(len(consensus)), np.stack(gradient_of(consensus), axis=-1)
+    moves = np.concatenate([slopes, np.cross(offsets, slopes), (offsets * slopes).sum(axis=-1, keepdims=True)], axis=-1)
+    changes = [consensus, filter_shells(consensus, np.arange(len(consensus)) ** 2), *np.moveaxis(moves, -1, 0)]
+    return [change / (np.linalg.norm(change) + 1e-30) for change in changes]
+
+
+def _refine(residuals: Residuals, data: np.ndarray) -> np.ndarray:
+    """Add a pattern to the residuals, with the detail that the modes lack filled in from the images.
+
+    Each half of the images gets the detail that the other half shows, so no image is measured against its own noise.
+    """
+    halves, mean = [data, data], data
+    residuals.add_pattern([data])
+    for turn in range(2):
+        found = residuals.coordinates()
+        values, noise = (each[:, -1] for each in found.along(np.eye(found.values.shape[1])))
+        excess = max(found.excess()[-1], 1e-3)
+        if turn and not _LEAST_EXCESS / 2 < excess < _WELL_SORTED:
+            break
+        signal = excess / np.mean(noise**-2)
+        expected = (values - np.average(values, weights=noise**-2)) * signal / (signal + noise**2)
+        region = region_of(mean)
+        details = [region * (left + used - data) for left, used in zip(residuals.half_maps(expected), halves)]
+        reliability = shell_correlation(*details)
+        halves = [data + filter_shells(detail, reliability) for detail in details[::-1]]
+        mean = (halves[0] + halves[1]) / 2
+        residuals.drop_pattern()
+        residuals.add_pattern(halves)
+    return mean
+
+
+def _unmix(maps: List[np.ndarray], invisible: List[np.ndarray]) -> Tuple[np.ndarray, List[np.ndarray]]:
+    """The most local combinations of the patterns: as a matrix whose row 0 is the magnification's, and as maps.
+
+    Two changes that exclude each other are first found as their difference and their sum.
+    """
+    maps, mixing = [_sparsest(data, invisible)[0] for data in maps], np.eye(len(maps) + 1)
+    for first, second in itertools.combinations(range(len(maps)), 2):
+        pair, turn = [maps[first], maps[second]], np.eye(2)
+        for one, other in ((1, 0), (0, 1)) * 2:
+            size = np.linalg.norm(pair[other])
+            pair[one], factors = _sparsest(pair[one], [pair[other] / size, *invisible])
+            turn[one] -= factors[0] / size * turn[other]
+        if _apart(*pair):
+            maps[first], maps[second] = pair
+            mixing[[first + 1, second + 1]] = turn @ mixing[[first + 1, second + 1]]
+    signs = [1 if np.vdot(data, np.abs(data)) > 0 else -1 for data in maps]  # a higher coordinate means more density
+    return np.diag([1, *signs]) @ mixing, [sign * data for sign, data in zip(signs, maps)]
+
+
+def _apart(first: Optional[np.ndarray], second: Optional[np.ndarray]) -> bool:
+    if first is None or second is None:  # magnification changes the whole particle
+        return False
+    powers = local_power(first).ravel(), local_power(second).ravel()
+    return bool(powers[0] @ powers[1] < _APART * np.linalg.norm(powers[0]) * np.linalg.norm(powers[1]))
+
+
+def _independent(patterns: List[Pattern], least_excess: float) -> List[Pattern]:
+    """Those that still vary once the stronger ones are known.
+
+    A large motion follows a curve, and so gives a second pattern whose coordinate is a function of the first's.
+    """
+    kept: List[Pattern] = []
+    for pattern in patterns:
+        explained = [_explained_share(pattern.axis, stronger.axis) for stronger in kept]
+        on_a_curve = any(
+            share > _ON_THE_CURVE and not _apart(pattern.data, stronger.data)
+            for share, stronger in zip(explained, kept)
+        )
+        left_over = _LEFT_OVER * sum(stronger.axis.excess for stronger in kept)
+        if pattern.axis.excess * max(1 - sum(explained), 0) >= least_excess + left_over and not on_a_curve:
+            kept.append(pattern)
+    return kept
+
+
+def _explained_share(axis: Axis, by: Axis) -> float:
+    """The share of one true coordinate's variance that a cubic in another true coordinate explains."""
+    powers = np.vander(by.grid / by.grid.max(), 4)
+    design = by.posterior_mean(powers) / axis.noise[:, None]
+    fitted = powers @ np.linalg.lstsq(design, axis.values / axis.noise, rcond=1e-3)[0]
+    return float(np.square(fitted - fitted @ by.density) @ by.density) / axis.variance
