@@ -1,4 +1,4 @@
-"""How often the groups are right on RELION runs with known states: python -m benchmarks.jumper_accuracy SHARED
+"""How often maps and migration alone find the known states of RELION runs: python -m benchmarks.jumper_accuracy SHARED
 
 SHARED is the folder of reference data, with tools/make_class3d_run.py, data/maps and data/class3d.
 """
@@ -16,8 +16,8 @@ import numpy as np
 from benchmarks.jumper_runs import Scenario, make_run
 from benchmarks.measure import markdown_table, work_folder
 from tiltvalidation.analysis.jumpers.classification import analyse_jumpers
-from tiltvalidation.core.jumpers.maps.result import FEWEST_PARTICLES
-from tiltvalidation.core.jumpers.options import format_groups
+from tiltvalidation.core.jumpers.maps.thresholds import FEWEST_PARTICLES
+from tiltvalidation.core.jumpers.options import JumperOptions, format_groups
 from tiltvalidation.core.jumpers.result import JumperResult
 from tiltvalidation.io.star.read import read_star
 
@@ -67,7 +67,7 @@ def pure_classes(folder: Path, result: JumperResult, junk_state: Optional[int]) 
 
 
 def judge(folder: Path, junk_state: Optional[int] = None) -> Outcome:
-    result = analyse_jumpers(folder / "Class3D/job001")
+    result = analyse_jumpers(folder / "Class3D/job001", JumperOptions(use_images=False))
     pure = pure_classes(folder, result, junk_state)
     truth = sorted([number for number in pure if pure[number] == state] for state in set(pure.values()))
 
@@ -86,6 +86,7 @@ def judge(folder: Path, junk_state: Optional[int] = None) -> Outcome:
         ", ".join(f"{each.number} {each.flag}" for each in result.decision.flagged),
         f"{max(copies):.2f}" if copies else "",
         f"{min(states):.2f}" if states else "",
+        result.n_states,
         "merges states" if merges else "right" if right else "wrong",
         "right" if paper_right else "wrong",
     )
@@ -100,6 +101,7 @@ def summarise(title: str, outcomes: List[Outcome]) -> str:
         "Flagged",
         "Copies",
         "States",
+        "Number found",
         "Result",
         "Published",
     )

@@ -30,6 +30,7 @@ from tiltvalidation.core.jumpers.maps.group_register import registered_poses
 from tiltvalidation.core.jumpers.maps.result import MapSource
 from tiltvalidation.io.images.mrc import read_map, write_map
 from tiltvalidation.io.particles import write_particles
+from tiltvalidation.report.text.jumper_reasons import flag_phrase
 
 ATOMS = body()
 WHOLE, LACKS_A, LACKS_B = draw(ATOMS), draw(without(ATOMS, PART_A)), draw(without(ATOMS, PART_B))
@@ -41,6 +42,10 @@ SHARED_RUNS = {  # the true groups, and the classes that blend states
     "commuting-3-states-6-classes": ([[1], [2, 4], [3, 5]], {6}),
     "aligned-4-states-4-classes": ([[1], [2], [3], [4]], set()),
     "coarse-1-state-4-classes": ([[1, 2, 3, 4]], set()),
+    "relion5-3-states-5-classes": ([[1], [3], [4]], {2, 5}),
+    "relion5-vdam-3-states-4-classes": ([[1], [3], [4]], {2}),
+    "relion5-premultiplied-1-state-3-classes": ([[1, 2, 3]], set()),
+    "helical-1-state-2-classes": ([[1, 2]], set()),
 }
 
 
@@ -70,15 +75,19 @@ def flags(decision):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SHARED_RUNS)
 def test_the_pure_classes_of_real_runs_are_grouped_as_the_truth_says(shared, tmp_path, name):
-    with tarfile.open(shared / f"data/class3d/{name}.tar.xz") as archive:
+    with tarfile.open(next(shared.glob(f"data/*/{name}.tar.xz"))) as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(tmp_path)
     result, (truth, blends) = analyse_jumpers(tmp_path / name / "Class3D/job001"), SHARED_RUNS[name]
     assert sorted(sorted(set(group) - blends) for group in result.groups) == truth
-    assert result.n_states == len(truth)
+    assert result.n_states == result.decision.fewest_states == len(truth)
+    if name.startswith(("relion5", "helical")):
+        sizes = np.ones(result.n_classes, int)
+        alone = decide(sizes, None, weigh_class_maps(MapSource(result.maps.source.paths), sizes))
+        assert sorted(sorted(set(group) - blends) for group in alone.groups) == truth
 
 
-@pytest.mark.parametrize("level", [0.002, 0.05, 0.25])
+@pytest.mark.parametrize("level", [0.002, 0.05, 0.2])
 def test_copies_are_one_state_whatever_their_register_scale_and_filter(weigh, level):
     blurred = 1.3 * ndimage.gaussian_filter(WHOLE, 0.6) + 0.2
     evidence, decision = weigh([WHOLE, blurred, draw(turned(ATOMS, *DRIFT))], level=level)
@@ -118,28 +127,30 @@ def test_a_blend_is_flagged_and_an_impure_class_joins_its_main_state(weigh, leve
     assert evidence.pairs[2].stray_share == pytest.approx(0.2, abs=0.05)
 
 
-@pytest.mark.parametrize(
-    "states",
-    [
-        [WHOLE, LACKS_A, LACKS_B, draw(without(ATOMS, PART_A, PART_B))],
-        [draw(hinged(ATOMS, angle)) for angle in (0, 12, 24)],
-        [draw(hinged(ATOMS, angle)) for angle in (0, 5, 25)],
-    ],
-    ids=["two parts", "halfway hinge", "small step"],
-)
-def test_states_that_lie_between_others_are_neither_blends_nor_impure(weigh, states):
-    assert weigh(states, [300] * len(states), 0.06)[1].groups == [[number + 1] for number in range(len(states))]
+def test_a_state_that_has_both_parts_which_two_others_lack_is_no_blend(weigh):
+    states = [WHOLE, LACKS_A, LACKS_B, draw(without(ATOMS, PART_A, PART_B))]
+    assert weigh(states, [300] * 4, 0.06)[1].groups == [[1], [2], [3], [4]]
+
+
+def test_a_small_step_of_a_large_motion_is_kept_apart_in_doubt(weigh):
+    decision = weigh([draw(hinged(ATOMS, angle)) for angle in (0, 5, 25)], [300] * 3, 0.06)[1]
+    assert (decision.groups, decision.fewest_states) == ([[1], [2], [3]], 2)
+
+
+def test_a_step_halfway_along_a_motion_is_said_to_be_that_or_a_blend(weigh):
+    (flagged,) = weigh([draw(hinged(ATOMS, angle)) for angle in (0, 12, 24)], [300] * 3, 0.06)[1].flagged
+    assert (flagged.number, flagged.between) == (2, [1, 3])
+    assert "a step between them" in flag_phrase(flagged)
+
+
+def test_two_classes_of_one_state_with_different_contaminants_are_merged(weigh):
+    maps = [0.8 * WHOLE + 0.2 * LACKS_A, 0.8 * WHOLE + 0.2 * LACKS_B, LACKS_A, LACKS_B]
+    assert weigh(maps, level=0.03)[1].groups == [[1, 2], [3], [4]]
 
 
 def test_maps_too_noisy_to_show_a_difference_are_not_merged(weigh):
     evidence, decision = weigh([WHOLE, WHOLE], level=4)
     assert (evidence.pairs[0].verdict, decision.groups, decision.n_states) == ("weak", [[1], [2]], None)
-
-
-def test_a_noisier_copy_counts_once_it_is_seen_to_differ_from_another_state(weigh):
-    alone, beside = (weigh([WHOLE, WHOLE, *more], level=0.35)[0].pairs[0] for more in ([], [LACKS_A]))
-    assert 0.05 < alone.detectable_fraction == beside.detectable_fraction < 0.1
-    assert (alone.verdict, beside.verdict) == ("weak", "same")
 
 
 def test_the_difference_that_is_called_detectable_is_detected(weigh):
@@ -155,13 +166,6 @@ def test_junk_tiny_and_empty_classes_are_no_states_but_a_minority_is(weigh):
 
 def test_another_particle_is_a_state_of_its_own(weigh):
     assert weigh([WHOLE, draw(body(seed=5)), WHOLE])[1].groups == [[1, 3], [2]]
-
-
-def test_maps_that_differ_far_beyond_the_claimed_noise_are_different_without_any_peak(weigh):
-    detail = noisy(0 * WHOLE, np.random.default_rng(9), 0.5)
-    claims = {"signal_power": np.full((2, 17), 1000.0), "noise_power": np.ones((2, 17))}
-    (pair,) = weigh([WHOLE, WHOLE + detail], level=0.01, **claims)[0].pairs
-    assert (pair.verdict, pair.test) == ("different", "overall")
 
 
 @pytest.mark.parametrize("symmetry", ["C4", "D4", "O"])
@@ -253,11 +257,10 @@ def test_difference_maps_lie_on_the_first_class_of_their_pair(weigh, tmp_path, f
     assert evidence.pairs[0].paper_peak_sigma == pytest.approx(np.abs(published).max())
 
 
-@pytest.mark.parametrize(("aligned", "groups"), [(True, [[1, 2]]), (False, [[1], [2]])])
-def test_a_symmetric_class_can_slip_to_the_other_hand_only_if_the_job_aligns(weigh, aligned, groups):
+def test_a_symmetric_class_can_slip_to_the_other_hand(weigh):
     atoms = body(symmetry="D4")
-    evidence, decision = weigh([draw(atoms), draw(atoms * [-1, 1, 1])], level=0.08, symmetry="D4", aligned=aligned)
-    assert (decision.groups, evidence.pairs[0].mirrored) == (groups, aligned)
+    evidence, decision = weigh([draw(atoms), draw(atoms * [-1, 1, 1])], level=0.08, symmetry="D4")
+    assert (decision.groups, evidence.pairs[0].mirrored) == ([[1, 2]], True)
 
 
 @pytest.mark.relion

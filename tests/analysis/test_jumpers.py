@@ -99,7 +99,6 @@ def test_the_jobs_mask_symmetry_and_spectra_reach_the_maps_unless_overridden(sha
     source = result.maps.source
     assert [(note.code, note.file) for note in result.notes] == [("mask_missing", "Masks/all.mrc")]
     assert (source.symmetry, source.diameter_angstrom, source.aligned, source.mask_path) == ("C1", 320, False, None)
-    assert source.noise_power.shape == source.signal_power.shape == (3, 21)
     (job / "Masks").mkdir()
     write_map(job / "Masks" / "all.mrc", DensityMap(np.ones((40, 40, 40)), 9))
     source = analyse_jumpers(job, JumperOptions(symmetry="c2")).maps.source

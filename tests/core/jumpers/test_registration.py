@@ -24,12 +24,18 @@ def test_a_moved_map_is_the_map_of_the_moved_atoms(rotation_deg, box_px):
     assert np.abs(move(draw(atoms, box_px), motion(rotation_deg, shift)) - expected).max() < 0.01 * expected.max()
 
 
+def test_a_magnified_map_is_the_map_of_the_spread_atoms():
+    expected = draw(turned(1.04 * body(), (0, 0, 20), (1, 0, 0)))
+    moved = move(draw(body()), motion((0, 0, 20), (1, 0, 0))._replace(magnification=1.04))
+    assert np.corrcoef(moved.ravel(), expected.ravel())[0, 1] > 0.999
+
+
 def test_motions_compose_invert_and_change_their_origin_as_points_do():
-    first, second = motion((10, 20, 0), (1, 2, 3)), motion((0, -30, 5), (0, 1, -2))
+    first, second = motion((10, 20, 0), (1, 2, 3))._replace(magnification=1.1), motion((0, -30, 5), (0, 1, -2))
     point, origin = np.array([0.1, -0.2, 0.3]), np.array([0.3, 0.1, 0.0])
 
     def apply(each, point):
-        return each.rotation @ point + each.shift
+        return each.magnification * each.rotation @ point + each.shift
 
     assert apply(first.then(second), point) == pytest.approx(apply(second, apply(first, point)))
     assert apply(first.inverse(), apply(first, point)) == pytest.approx(point)
@@ -64,7 +70,7 @@ def test_a_symmetric_map_is_not_moved_off_its_axis():
 
 
 def test_a_helix_without_a_point_group_drifts_only_along_and_about_its_axis():
-    assert freedom_of("C1", True).axes == freedom_of("C5", False).axes == [2, 5]
+    assert freedom_of("C1", True).axes == freedom_of("C5", False).axes == [2, 5, 6]
 
 
 def test_a_missing_part_hardly_pulls_the_register():

@@ -156,7 +156,7 @@ def analyse_job(
     maps, skipped = None, _why_no_images(job, options)
     source = MapSource(job.class_maps)
     if not skipped or (options.use_maps and job.class_maps):
-        source, mask_notes = _map_source(job, last, history.n_classes, options)
+        source, mask_notes = _map_source(job, last, options)
         notes += mask_notes
     if options.use_maps and job.class_maps:
         maps = _weigh_maps(source, history, threads, progress)
@@ -268,10 +268,10 @@ def _why_no_images(job: Job, options: JumperOptions) -> Optional[Skipped]:
     return None
 
 
-def _map_source(job: Job, last: IterationFiles, n_classes: int, options: JumperOptions) -> Tuple[MapSource, List[Note]]:
+def _map_source(job: Job, last: IterationFiles, options: JumperOptions) -> Tuple[MapSource, List[Note]]:
     source = MapSource(job.class_maps)
     if job.program == "relion":
-        source = relion_iteration.read_map_source(last.data[0], job.class_maps, n_classes)
+        source = relion_iteration.read_map_source(last.data[0], job.class_maps)
     mask, notes = None, []
     if options.mask:
         mask = str(Path(options.mask).absolute())

@@ -1,4 +1,4 @@
-"""Writes a classification in RELION's format whose true groups are known. No images are classified."""
+"""Writes a classification in RELION's format whose true states are known. No images are classified."""
 
 from pathlib import Path
 from typing import Iterable, Iterator, Optional
@@ -14,11 +14,33 @@ from tiltvalidation.io.star.write import write_star
 BOX_PX = 40
 PIXEL_ANGSTROM = 8.0
 SORTING = 0.45  # the share of misplaced particles that find a class of their own state at each iteration
-STRAYING = 0.003  # the share that land in any class
+MISASSIGNED = 0.003  # the share of particles that land in a class at random
 
 
 def simulate_classification(folder: AnyPath, options: Optional[ClassificationOptions] = None) -> Path:
-    """Write the files `run_it*` into `folder`, and return it. The true groups are `options.groups`."""
+    """Write a made-up 3D classification in RELION's format, whose true states are known.
+
+    The classes of the particles are drawn at random, and no images are made. The class maps are 40 voxels wide, at
+    8 angstroms a voxel.
+
+    Parameters
+    ----------
+    folder : str or path
+        Where to write the files ``run_it*``. It is made if it is not there.
+    options : ClassificationOptions, optional
+        The numbers of particles, classes, states and iterations, and how freely the copies of one state mix.
+        ``options.groups`` lists the classes of each true state.
+
+    Returns
+    -------
+    pathlib.Path
+        The folder, which `analyse_jumpers` accepts as a job.
+
+    Raises
+    ------
+    InputError
+        If the folder cannot be used for output.
+    """
     options = options or ClassificationOptions()
     rng = np.random.default_rng(options.seed)
     names = np.array([f"{row + 1:06d}@particles.mrcs" for row in range(options.n_particles)])
@@ -56,7 +78,7 @@ def simulate_classes(options: ClassificationOptions, rng: np.random.Generator) -
         yield index + 1
         chooses = rng.random(n) < np.where(index % n_states == state, options.mixing, SORTING)
         index = np.where(chooses, state + n_states * rng.integers(n_copies), index)
-        index = np.where(rng.random(n) < STRAYING * options.mixing, rng.integers(options.n_classes, size=n), index)
+        index = np.where(rng.random(n) < MISASSIGNED * options.mixing, rng.integers(options.n_classes, size=n), index)
 
 
 def _class_maps(classes: np.ndarray, options: ClassificationOptions, rng: np.random.Generator) -> Iterator[DensityMap]:

@@ -1,12 +1,14 @@
-"""The one decision: which classes hold the same state, from the evidence of the maps and of migration."""
+"""Decides which classes hold the same state, from their maps and from the migration of their particles."""
 
 import itertools
-from typing import Dict, List, NamedTuple, Optional, Sequence
+from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
+from tiltvalidation.core.jumpers.maps import thresholds
 from tiltvalidation.core.jumpers.maps.result import MapEvidence, MapPair, Pair, ordered, too_small
 from tiltvalidation.core.jumpers.merge_tree import build_tree, cut_tree
+from tiltvalidation.core.jumpers.migration import PRECISION
 from tiltvalidation.core.jumpers.result import (
     DOUBT_REASONS,
     MERGE_REASONS,
@@ -16,15 +18,21 @@ from tiltvalidation.core.jumpers.result import (
     PairDecision,
 )
 
-# Shares of the cutoff on the exchange.
-NEARLY_FREE = 0.9  # particles keep their own noise, so real copies mix a little less than freely
-NEARLY_FREE_LOW = 2 / 3  # which the whole interval must then reach
-BLEND_EXCHANGE = 0.4  # with each of two classes
-SOME_EXCHANGE = 0.1  # copies that have drifted out of register exchange little more than this
-STRANGERS = 0.4  # the two ends of a blend exchange at most this share of what each does with the blend
-
-MUCH_SMALLER = 0.25
-MINOR_SHARE = 0.03  # of all particles; a larger class that cannot be judged still counts, as a doubt
+# The decision table. A pair's reason follows from the verdict on its maps, or None without maps, and from the exchange
+# of particles between its classes. In each row, "otherwise" stands for every exchange that the row does not name.
+_REASONS: Dict[Optional[str], Dict[str, str]] = {
+    "same": {"free": "same_maps_and_exchange", "otherwise": "same_maps"},
+    "weak": {"free": "exchange", "otherwise": "weak_maps"},
+    "doubtful": {"free": "exchange", "otherwise": "doubtful_maps"},
+    "different": {"otherwise": "different_maps"},
+    None: {
+        "free": "exchange",
+        "nearly free": "nearly_free_exchange",
+        "some": "doubtful_exchange",
+        "little": "little_exchange",
+        "otherwise": "no_evidence",
+    },
+}
 
 
 class _Link(NamedTuple):
@@ -49,7 +57,7 @@ def decide(
     moving = migration if migration is not None and not migration.frozen else None
     compared = {pair.classes: pair for pair in maps.pairs} if maps else {}
     links = {pair: _link(pair, compared.get(pair), moving) for pair in pairs}
-    flagged.update(_flag_classes(sizes, occupied, maps, moving, links))
+    flagged.update(_flag_classes(sizes, maps, moving, links))
     sound = [number for number in occupied if number not in flagged]
     groups = _group(sound, links, MERGE_REASONS)
     group_of = {number: index for index, group in enumerate(groups) for number in group}
@@ -66,37 +74,29 @@ def decide(
 
 
 def _link(pair: Pair, maps: Optional[MapPair], migration: Optional[Migration]) -> _Link:
-    index = pair[0] - 1, pair[1] - 1
-    mixed = migration is not None and bool(migration.mixed[index])
-    if maps is not None:
-        reason = {
-            "different": "different_maps",
-            "same": "same_maps_and_exchange" if mixed else "same_maps",
-        }.get(maps.verdict, "exchange" if mixed else f"{maps.verdict}_maps")
-        return _Link(reason, 1 / (1 + maps.score + maps.stray_share))
-    if migration is None:
-        return _Link("no_evidence", 1)
-    exchange, cutoff = float(migration.exchange[index]), migration.cutoff
-    if mixed:
-        reason = "exchange"
-    elif exchange >= NEARLY_FREE * cutoff and migration.exchange_low[index] >= NEARLY_FREE_LOW * cutoff:
-        reason = "nearly_free_exchange"
-    else:
-        reason = "doubtful_exchange" if migration.exchange_high[index] >= SOME_EXCHANGE * cutoff else "little_exchange"
-    return _Link(reason, 1e-3 + exchange)
+    exchange, share = _exchange(pair, migration) if migration else ("unknown", 0.0)
+    row = _REASONS[maps.verdict if maps else None]
+    return _Link(row.get(exchange) or row["otherwise"], 1 / (1 + maps.score + maps.stray_share) if maps else 1 + share)
+
+
+def _exchange(pair: Pair, migration: Migration) -> Tuple[str, float]:
+    """How freely particles go back and forth between two classes: a column of the table, and the share that do."""
+    cell = pair[0] - 1, pair[1] - 1
+    share, cutoff = float(migration.exchange[cell]), migration.cutoff
+    if migration.mixed[cell]:
+        return "free", share
+    if min(share, migration.exchange_low[cell] / PRECISION) >= thresholds.NEARLY_FREE * cutoff:
+        return "nearly free", share
+    return "some" if migration.exchange_high[cell] >= thresholds.SOME_EXCHANGE * cutoff else "little", share
 
 
 def _flag_classes(
-    sizes: np.ndarray,
-    occupied: List[int],
-    maps: Optional[MapEvidence],
-    migration: Optional[Migration],
-    links: Dict[Pair, _Link],
+    sizes: np.ndarray, maps: Optional[MapEvidence], migration: Optional[Migration], links: Dict[Pair, _Link]
 ) -> Dict[int, FlaggedClass]:
-    """Each step looks only at the classes that the steps before it have left."""
+    """The classes that are in no state. Each step looks only at the classes that the steps before it have left."""
 
     def left() -> List[int]:
-        return [number for number in occupied if number not in flagged]
+        return [number for number in (np.flatnonzero(sizes) + 1).tolist() if number not in flagged]
 
     flagged = {each.number: FlaggedClass(each.number, "poor") for each in (maps.classes if maps else []) if each.poor}
     flagged.update({number: FlaggedClass(number, "small") for number in left() if too_small(sizes)[number - 1]})
@@ -110,39 +110,39 @@ def _flag_classes(
 
 
 def _lost_in_noise(number: int, classes: List[int], sizes: np.ndarray, links: Dict[Pair, _Link]) -> bool:
-    """Whether a class's noise hides if it is a copy of a far larger class, or of which of two different ones."""
-    larger = [other for other in classes if sizes[number - 1] < MUCH_SMALLER * sizes[other - 1]]
+    """Whether a small class is too noisy to tell if it is a copy of a far larger class, or of which one."""
+    larger = [other for other in classes if sizes[number - 1] < thresholds.MUCH_SMALLER * sizes[other - 1]]
     reasons = {other: links[ordered(number, other)].reason for other in larger}
     alike = [other for other, reason in reasons.items() if reason.startswith("same_maps")]
     if not alike:
-        return "weak_maps" in reasons.values() and sizes[number - 1] < MINOR_SHARE * sizes.sum()
+        return "weak_maps" in reasons.values() and sizes[number - 1] < thresholds.MINOR_SHARE * sizes.sum()
     return any(links[pair].reason == "different_maps" for pair in itertools.combinations(alike, 2))
 
 
 def _exchanging_blends(classes: List[int], migration: Migration, links: Dict[Pair, _Link]) -> Dict[int, FlaggedClass]:
-    """Classes that exchange particles with two classes that are strangers to each other.
+    """Classes that exchange particles with two classes which hardly exchange any with each other.
 
-    So can a pure class, with its copy and with a blend. Those that are least like a copy of any class go first.
+    A pure class looks the same if its two partners are a copy of itself and a blend. So the classes are examined in
+    order of their highest exchange, which is lower for a blend than for a copy, and a blend is then no one's partner.
     """
-    exchange = np.pad(migration.exchange, (1, 0))
+    exchange, least = np.pad(migration.exchange, (1, 0)), thresholds.BLEND_EXCHANGE
     blends: Dict[int, FlaggedClass] = {}
     for number in sorted(classes, key=lambda number: exchange[number, classes].max()):
         partners = [
             other
             for other in classes
             if other not in blends
-            and exchange[number, other] >= BLEND_EXCHANGE * migration.cutoff
+            and exchange[number, other] >= least * migration.cutoff
             and not links[ordered(number, other)].reason.startswith("same_maps")
         ]
         for ends in itertools.combinations(partners, 2):
-            strangers = exchange[ends] <= STRANGERS * exchange[number, list(ends)].min()
-            if strangers and links[ends].reason not in MERGE_REASONS:
+            if exchange[ends] <= least * exchange[number, list(ends)].min() and links[ends].reason not in MERGE_REASONS:
                 blends.setdefault(number, FlaggedClass(number, "blend", list(ends)))
     return blends
 
 
 def _group(classes: List[int], links: Dict[Pair, _Link], reasons: Sequence[str]) -> List[List[int]]:
-    """Closest first, and only while every pair within a group has one of these reasons."""
+    """Merge the closest classes first, for as long as every pair within a state has one of these reasons."""
     closeness = np.zeros((max(classes, default=0),) * 2)
     for (first, second), link in links.items():
         if link.reason in reasons and second <= len(closeness):
@@ -151,7 +151,7 @@ def _group(classes: List[int], links: Dict[Pair, _Link], reasons: Sequence[str])
 
 
 def _fewest_states(groups: List[List[int]], links: Dict[Pair, _Link]) -> int:
-    """Join whole groups too, wherever no pair across them is known to differ."""
+    """The number of states if two of them were merged wherever no pair of their classes is known to differ."""
     possible = (*MERGE_REASONS, *DOUBT_REASONS)
 
     def across(first: List[int], second: List[int]) -> _Link:
@@ -170,7 +170,11 @@ def _decide_pair(pair: Pair, reason: str, group_of: Dict[int, int]) -> PairDecis
 
 
 def _can_be_told(pairs: List[PairDecision], with_maps: bool) -> bool:
-    """Not if every pair is in doubt. Without maps, also not if some are and no pair shows that copies would mix."""
+    """Whether the states can be counted.
+
+    With maps they cannot if all are too noisy. Without maps, a doubt is too much unless some pair has shown that
+    copies of one state do mix in this run.
+    """
     judged = [pair for pair in pairs if pair.reason != "flagged"]
     doubts = [pair for pair in judged if pair.reason in DOUBT_REASONS]
     if any(pair.reason == "no_evidence" for pair in doubts):

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Dict, List, Optional
+from typing import Dict, Optional
 
 import numpy as np
 
@@ -113,10 +113,9 @@ def read_dimensions(data_file: Path) -> int:
     return stated or (2 if sibling(data_file, "classes.mrcs").is_file() else 3)
 
 
-def read_map_source(data_file: Path, paths: Dict[int, str], n_classes: int) -> MapSource:
+def read_map_source(data_file: Path, paths: Dict[int, str]) -> MapSource:
     """What this iteration's files say about its class maps. The mask is as the job names it."""
     optimiser, model = read_settings(data_file, "optimiser"), read_settings(data_file, "model")
-    noise_power, signal_power = _read_spectra(model.source, n_classes) if model.source else (None, None)
     return MapSource(
         paths=paths,
         symmetry=read_settings(data_file, "sampling").text("rlnSymmetryGroup") or optimiser.argument("--sym") or "C1",
@@ -124,20 +123,5 @@ def read_map_source(data_file: Path, paths: Dict[int, str], n_classes: int) -> M
         diameter_angstrom=optimiser.positive("rlnParticleDiameter"),
         mask_path=optimiser.text("rlnSolventMaskName"),
         helical=bool(model.count("rlnIsHelix") or optimiser.count("rlnDoHelicalRefine")),
-        noise_power=noise_power,
-        signal_power=signal_power,
         aligned=not optimiser.count("rlnDoSkipAlign"),
     )
-
-
-def _read_spectra(model_file: Path, n_classes: int) -> List[Optional[np.ndarray]]:
-    labels = ("rlnReferenceSigma2", "rlnReferenceTau2")
-    star = read_star(model_file, labels, until=f"model_class_{n_classes}")
-    tables = list(filter(None, (star.find(f"model_class_{number}") for number in range(1, n_classes + 1))))
-    whole = len(tables) == n_classes and len({len(table) for table in tables}) == 1
-    return [
-        np.array([table.numbers(label, finite=False) for table in tables])
-        if whole and all(label in table for table in tables)
-        else None
-        for label in labels
-    ]

@@ -49,7 +49,7 @@ def draw_class_maps(result: JumperResult, maps: MapEvidence, figure: Figure) -> 
     names = [name for name in look if name in index]
     headings = [str(name) for name in names]
     if len(names) <= MOST_IN_FULL:
-        fates = [f"group {look[name].group}" if look[name].group else flags.get(name, "no group") for name in names]
+        fates = [f"state {look[name].group}" if look[name].group else flags.get(name, "no state") for name in names]
         headings = [f"Class {name}: {fate}" for name, fate in zip(names, fates)]
     _show(figure, _grey(_mosaic([maps.slices[index[name]] for name in names])), headings, maps)
 

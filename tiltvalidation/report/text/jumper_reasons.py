@@ -38,7 +38,7 @@ PAIR_REASONS = {
     "same_maps": "Their maps agree, which decides it: copies of one state need not mix freely.",
     "exchange": "Particles go back and forth freely, and no map speaks against it.",
     "nearly_free_exchange": "Particles go back and forth almost freely, as they do between copies of one state.",
-    "user": "You put them in one group.",
+    "user": "You put them in one state.",
     "different_maps": "Their maps differ.",
     "little_exchange": "Particles move in this run, but hardly between these two.",
     "flagged": "One of them is not a state of its own.",
@@ -52,7 +52,7 @@ PAIR_REASONS = {
 MAP_TESTS = {
     "local": "in one place",
     "motion": "as they would if a part had moved",
-    "overall": "throughout",
+    "overall": "throughout, in size or in the amount of density",
 }
 
 
@@ -62,7 +62,10 @@ def classes_named(classes: List[int]) -> str:
 
 def flag_phrase(flagged: FlaggedClass) -> str:
     """To follow the class's name."""
-    return FLAGS[flagged.flag] + (f", those of {classes_named(flagged.between)}" if flagged.between else "")
+    if not flagged.between:
+        return FLAGS[flagged.flag]
+    ends = f", those of {classes_named(flagged.between)} (or, if they differ by a motion, a step between them)"
+    return FLAGS[flagged.flag] + ends
 
 
 def maps_in_use(result: JumperResult) -> Optional[MapEvidence]:

@@ -14,6 +14,7 @@ from tiltvalidation.report.text.variation import has_continuum, population_of
 _MOST_PAIRS = 60
 _MOST_SUMMARY_ROWS = 10  # more would not fit on the first page
 _PURE = 0.9
+_NOTABLE_MAGNIFICATION = 0.012  # registration alone scatters by up to 1% in small classes
 
 
 def states(result: JumperResult) -> Table:
@@ -140,6 +141,10 @@ def _with_map_detail(pair: PairDecision, evidence: MapPair) -> str:
         return f"{reason} One is the mirror image of the other: check the hand, and align its particles afresh."
     if pair.merged and evidence.stray_share:
         return f"{reason} They differ only in purity: {percent(evidence.stray_share)} of one belongs to another state."
+    if pair.merged and abs(evidence.magnification - 1) > _NOTABLE_MAGNIFICATION:
+        return (
+            f"{reason} They differ in size by about {percent(abs(evidence.magnification - 1))}: check the pixel size."
+        )
     return reason
 
 

@@ -1,127 +1,178 @@
-"""The difference between two class maps, matched in scale and filtering and whitened by its own spectrum."""
+"""The noise model: the difference between two class maps, less what copies of one state differ by, and its noise.
 
-from typing import Optional
+The noise is measured on the difference itself, inside the particle. A job's own noise spectra will not do: they mean
+something else for premultiplied images, they leave out the noise that classes are sorted on, and many maps have none.
+Nor will the solvent, which masks and denoisers flatten.
+"""
+
+import itertools
+from typing import List, Sequence, Tuple
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, special
 
-from tiltvalidation.core.geometry import symmetry_operators
-from tiltvalidation.core.jumpers.maps.frame import FEWEST_SHELLS, FIRST_SHELL, Frame, WorkingMap, last_above
-from tiltvalidation.core.jumpers.maps.registration import rigid_fields
-from tiltvalidation.core.jumpers.maps.shells import Shells, shells_of
-
-MAX_GAIN = 2.0  # of scale, and again of filtering: where a Wiener filter passes less than half, it follows the views
-FLOOR = 0.03  # share of the density by which copies may differ, however many particles they hold
-CLAIM_MARGIN = 3.5  # the claim is measured on masked images, and leaves out errors of pose and uneven defocus
-POSE_ERROR = 0.15  # share of the resolution by which sorting on errors of fixed poses can displace a class
-LEAST_WIENER = 0.1
-PARTICLE_LEVEL = 0.15  # of the highest local power
+from tiltvalidation.core.jumpers.maps import thresholds
+from tiltvalidation.core.jumpers.maps.frame import Frame, WorkingMap
+from tiltvalidation.core.jumpers.maps.registration import drift_fields
+from tiltvalidation.core.jumpers.maps.shells import Shells, last_shell_above, shells_of, voxel_axes
 
 
 class Difference:
-    """First minus second. Its maps are whitened and cut to the band; its spectra and curves are not."""
+    """The first map minus the second. All its maps are whitened, and cut to the shells that both maps support.
 
-    def __init__(self, frame: Frame, first: WorkingMap, second: WorkingMap) -> None:
-        self.frame, self.first, self.second = frame, first, second
-        self.shells = shells = shells_of(len(first.inside))
+    `values` is the difference. `motion` is the part of it that one smooth motion explains, and `noise` is the rest.
+    If the second map is a mixture, `parts` holds the spectra by which its sources differ from it. Two states are
+    easier to sort in some views than in others, so the shares of a real mixture depend on the direction.
+    """
+
+    def __init__(self, frame: Frame, first: WorkingMap, second: WorkingMap, parts: Sequence[np.ndarray]) -> None:
+        self.frame = frame
+        self.shells = shells = shells_of(len(frame.region))
         overlap = first.inside & second.inside
         self.inside = overlap if overlap.any() else first.inside | second.inside
-        self.order = len(symmetry_operators(frame.symmetry))
-        self.weight = first.particles / (first.particles + second.particles)
-        self.particles = self.weight * second.particles  # as many as would give one map this much noise
+        self.shell = min(first.shell, second.shell)
+        weight = self._find_particle(first.spectrum, second.spectrum)
 
-        gains = matching_gains(shells, first.spectrum, second.spectrum, self.weight)
-        self.scale = float(np.median(gains[FIRST_SHELL : FEWEST_SHELLS + 1]))
-        damping = np.minimum(gains / (self.scale + 1e-30), self.scale / (gains + 1e-30))
-        self.shell = max(min(first.shell, second.shell, last_above(damping, 1 / MAX_GAIN)), FEWEST_SHELLS)
-        self.band = (shells.numbers >= FIRST_SHELL) & (shells.numbers <= self.shell)
-        gains = _limited(gains)
+        gains = matching_gains(shells, first.spectrum, second.spectrum, weight)
+        damping = gains / np.median(gains[shells.band(thresholds.COARSE_SHELL)])
+        self.shell = min(self.shell, last_shell_above(np.minimum(damping, 1 / damping), 1 / thresholds.MAX_DAMPING))
         half = 1 + shells.spread(np.sqrt(gains) - 1)
         one, other = first.spectrum / half, second.spectrum * half
-        # Weighted by particles, so that its noise is independent of the difference's.
-        self.mean_spectrum = self.weight * one + (1 - self.weight) * other
-        self.signal_power = shells.power(self.mean_spectrum, self.mean_spectrum)
-        self.particle = _particle(shells, self.mean_spectrum, self.inside)
+        self.mean_spectrum, spectrum = weight * one + (1 - weight) * other, one - other
 
-        spectrum = one - other
-        self.noise_power = shells.power(spectrum, spectrum)
-        self.noise_limit = self._noise_limit(gains)
-        if self.noise_limit is not None:  # a large real difference must not pass for noise
-            self.noise_power = np.minimum(self.noise_power, self.noise_limit)
-        self.whitening = self.band / np.sqrt(self.noise_power + FLOOR**2 * self.signal_power + 1e-30)
-        self._white = shells.spread(self.whitening)
-        # A Wiener filter keeps the mean's own noise out of the patterns that the difference is searched for.
-        mean_noise = self.weight * (1 - self.weight) * self.noise_power
-        wiener = np.clip(1 - mean_noise / (self.signal_power + 1e-30), LEAST_WIENER, 1)
-        clean = self.mean_spectrum * shells.spread(self.whitening * wiener)
-        self.mean, self.gradient = shells.to_map(clean), shells.gradient(clean)
-        self._rigid = rigid_fields(self.gradient)[frame.freedom.axes]
-        self.values = self._whiten(spectrum)
+        signal, noise = shells.power(self.mean_spectrum, self.mean_spectrum), shells.power(spectrum, spectrum)
+        noise += thresholds.SYSTEMATIC_ERROR**2 * signal + 1e-30
+        self.shell = min(
+            self.shell, last_shell_above(noise, noise[shells.band(self.shell)].max() / thresholds.POWER_RANGE)
+        )
+        band = shells.band(self.shell)
+        whitening = shells.spread(band / np.sqrt(noise))
+        white = self.mean_spectrum * whitening
+        self.mean, self.gradient = shells.to_map(white), shells.gradient(white)
 
-    @property
-    def wavelength_px(self) -> float:
-        return self.shells.box_px / self.shell
+        self.values, drift = shells.to_map(spectrum * whitening), drift_fields(self.gradient)[frame.freedom.axes]
+        nuisances = [] if frame.cutout.focused else list(drift)
+        for part in parts:
+            nuisances += list(shells.to_map(shells.by_direction() * (part * whitening)))
+        self.values -= _fit(nuisances, self.values, self.inside)
 
-    @property
-    def fullness(self) -> float:
-        """Under a focus mask, the pair's power over that of the fullest class; both may lack all that it covers."""
-        if not self.frame.fixed:
-            return 1.0
-        weights = self.shells.counts * self.whitening**2
-        fullest = max(weights @ each.power for each in self.frame.maps)
-        return float(max(weights @ self.first.power, weights @ self.second.power) / (fullest + 1e-30))
+        blur = _fit([] if frame.cutout.focused else _blur_fields(shells, white, self.shell), self.values, self.inside)
+        self.values -= blur
+        # What the fit of the blur leaves is an error that no number of particles removes. Both are shares of density.
+        misfit = thresholds.BLUR_ERROR**2 * blur**2 / (np.mean(self.mean[self.particle] ** 2) + 1e-30)
+        self.error = float(np.sqrt(thresholds.SYSTEMATIC_ERROR**2 + misfit[self.particle].mean()))
+        self._error_variance = self.error**2 + self._local_mean(misfit)
 
-    def towards(self, third: WorkingMap) -> np.ndarray:
-        """A third class minus this pair's mean, treated as the pair's own difference was."""
-        weight = 1 - third.particles / (third.particles + self.first.particles + self.second.particles)
-        gains = matching_gains(self.shells, self.mean_spectrum, third.spectrum, weight)
-        return self._whiten(third.spectrum * self.shells.spread(_limited(gains)) - self.mean_spectrum)
+        # Neighbouring voxels share their noise, so each holds less than one independent value.
+        self.values_per_voxel = float(shells.counts[band].sum() / self.values.size)
+        self._fit_motion(drift)
 
-    def _noise_limit(self, gains: np.ndarray) -> Optional[np.ndarray]:
-        """The most noise power that copies can differ by, given the noise that the job claims.
+    def noise_variance(self, noise: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        """The variance at each voxel, given `self.noise` and `self.mean` or equally blurred forms of them.
 
-        Each class gathers the particles whose noise resembles it. Sorting N particles in D dimensions can raise the
-        power of the difference by a factor of (1 + sqrt(N / D))^2 at most, the edge of the Marchenko-Pastur law.
-        The claim also takes Fourier space to be evenly filled, which needs many more views than pi times the shell.
-        Symmetry helps only in part, since it adds views but no defocus values.
+        It comes from the median size of the noise in the particle, which a change in under half of it hardly moves.
+        Denoisers leave noise in proportion to the density. So if the densest third of the particle is noisier than the
+        whole, the variance rises as a power of the local density.
         """
-        if self.first.noise is None or self.second.noise is None:
-            return None
-        dimensions = self.shells.counts[self.band].sum() * self.inside.mean() / self.order
-        sorting = (1 + np.sqrt(4 * self.particles / dimensions)) ** 2
-        gaps = 1 + np.pi * self.shell / (self.particles * np.sqrt(self.order))
-        return CLAIM_MARGIN * sorting * gaps * (self.first.noise / gains + self.second.noise * gains)
+        sizes, (middle, high, dense) = np.abs(noise[self.particle]), self._quantiles
+        overall, in_dense = np.median(sizes) + 1e-15, np.median(sizes[self._power[self.particle] >= high])
+        rise = np.log(in_dense / overall + 1e-15) - 2 * 1.65 / np.sqrt(self.n_left)  # less two standard errors
+        exponent = np.clip(2 * rise / np.log(dense / middle + 1e-6), 0, 1)
+        variance = (overall / special.ndtri(0.75)) ** 2 * np.maximum(self._power / middle, 1) ** np.float32(exponent)
+        return (variance + self._error_variance * np.mean(mean[self.particle] ** 2)).astype(np.float32)
 
-    def _whiten(self, spectrum: np.ndarray) -> np.ndarray:
-        """Also takes out what registration left of a drift or, in a fixed frame, what pose errors can explain."""
-        values = self.shells.to_map(spectrum * self._white)
-        if not len(self._rigid):
-            return values
-        fields = self._rigid[:, self.inside]
-        weights = np.linalg.lstsq(fields @ fields.T, fields @ values[self.inside], rcond=1e-6)[0]
-        drift = np.tensordot(weights, self._rigid, 1)
-        if self.frame.fixed:
-            allowed = POSE_ERROR * self.wavelength_px * np.linalg.norm(self.gradient[:, self.inside]) / np.sqrt(3)
-            drift *= allowed / max(np.linalg.norm(drift[self.inside]), allowed, 1e-30)
-        return values - drift
+    def _local_mean(self, data: np.ndarray) -> np.ndarray:
+        return ndimage.gaussian_filter(data, self.shells.box_px / self.shell / 2, truncate=2.5)
+
+    def _find_particle(self, first: np.ndarray, second: np.ndarray) -> float:
+        """Mark where the maps have structure, and return the weight of the first map in their least noisy mean.
+
+        The noise of that mean is independent of the noise of the difference. The weight is measured where there is
+        least structure, since particle counts are often unknown.
+        """
+        shells, band = self.shells, self.shells.band(self.shell)
+        gains = matching_gains(shells, first, second, 0.5)
+        one, other = shells.to_map(np.array([first * shells.spread(band), second * shells.spread(band * gains)]))
+        power = ndimage.gaussian_filter((one + other) ** 2, shells.box_px / 20, truncate=2.5)
+        middle, top = np.quantile(power[self.inside], [0.5, 0.99])
+        self.particle = self.inside & (power >= thresholds.PARTICLE_LEVEL * top)
+        faint = self.inside & (power <= middle)
+        whole = shells.to_map((first + second * shells.spread(gains)) * shells.spread(shells.numbers <= self.shell))
+        self._power = self._local_mean((whole - np.median(whole[faint])) ** 2) + np.float32(1e-30)
+        self._quantiles = np.quantile(self._power[self.particle], [1 / 2, 2 / 3, 5 / 6])
+        change = (other - one)[faint].astype(float)
+        return float(np.clip((other[faint] @ change + 1e-60) / (change @ change + 2e-60), 0.02, 0.98))
+
+    def _fit_motion(self, drift: np.ndarray) -> None:
+        """Split off one smooth motion, which would otherwise pass for noise since it changes the whole particle.
+
+        Under a focus mask it is a rigid motion of the masked part. Otherwise it is a bending of the particle.
+        """
+        frame, where = self.frame, self.particle & self.frame.region
+        self.motion, n_fields = np.zeros_like(self.values), 0
+        if frame.cutout.focused:
+            self.motion, n_fields = _fit(list(drift), self.values, self.inside), len(drift)
+        elif where.sum() > 1 and not frame.source.helical:
+            self.motion[where], n_fields = _bending(self.gradient, self.values, where)
+        self.n_motions = max(n_fields / frame.order, 3)
+        self.n_left = max(self.particle.sum() * self.values_per_voxel / frame.order - self.n_motions, 1)
+        self.noise = (self.values - self.motion) * np.float32(np.sqrt(1 + self.n_motions / self.n_left))
+        one_resolution = np.linalg.norm(self.gradient[:, self.inside]) / np.sqrt(3) * self.shells.box_px / self.shell
+        self.displacement = float(np.linalg.norm(self.motion[self.inside]) / (one_resolution + 1e-30))  # in resolutions
+        if frame.cutout.focused:  # as much of the motion as errors of pose explain is no difference
+            self.values -= self.motion * min(thresholds.POSE_ERROR / (self.displacement + 1e-30), 1)
 
 
 def matching_gains(shells: Shells, first: np.ndarray, second: np.ndarray, weight: float) -> np.ndarray:
-    """The curve to multiply the second spectrum by. `weight` is the first's share of their particles.
+    """The curve that gives the second spectrum the scale, B-factor and filter of the first.
 
-    Both are noisy, so this is a Deming regression, with noise variances that fall with the number of particles.
+    Both are noisy, so this is a Deming regression. Their noise variances are as (1 - `weight`) to `weight`.
     """
     own, cross, other = shells.power(first, first), shells.power(first, second), shells.power(second, second)
     linear, square = (1 - 2 * weight) * cross, (1 - weight) * other + 1e-30
-    return (linear + np.sqrt(linear**2 + 4 * square * weight * own)) / (2 * square)
+    return np.clip((linear + np.sqrt(linear**2 + 4 * square * weight * own)) / (2 * square), 1e-6, 1e6)
 
 
-def _limited(gains: np.ndarray) -> np.ndarray:
-    return np.clip(gains, MAX_GAIN**-2, MAX_GAIN**2)
+def _fit(fields: List[np.ndarray], values: np.ndarray, where: np.ndarray) -> np.ndarray:
+    """The weighted sum of `fields` that is nearest to `values` at the voxels `where`."""
+    stacked = np.reshape(np.array(fields, np.float32), (len(fields), *values.shape))
+    rows = stacked[:, where].astype(float)
+    norms = np.linalg.norm(rows, axis=1) + 1e-30
+    rows /= norms[:, None]
+    weights = np.linalg.lstsq(rows @ rows.T, rows @ values[where], rcond=1e-6)[0] / norms
+    return np.tensordot(weights.astype(np.float32), stacked, 1)
 
 
-def _particle(shells: Shells, spectrum: np.ndarray, inside: np.ndarray) -> np.ndarray:
-    """Where the map has structure. Local power does not depend on the sign of the contrast or on the background."""
-    structure = shells.to_map(spectrum * shells.spread(shells.numbers >= FIRST_SHELL))
-    power = ndimage.gaussian_filter(structure**2, shells.box_px / 20, truncate=2.5)
-    return inside & (power >= PARTICLE_LEVEL * np.quantile(power[inside], 0.99))
+def _bending(gradient: np.ndarray, values: np.ndarray, where: np.ndarray) -> Tuple[np.ndarray, int]:
+    """The fit at `where` of a displacement that is quadratic in x, y and z, and its number of non-rigid modes."""
+    points, slopes = np.argwhere(where).T.astype(np.float32), gradient[:, where]
+    linear = [np.float32(1), *(points - points.mean(axis=1, keepdims=True))]
+    fields = [a * b * slope for a, b in itertools.combinations_with_replacement(linear, 2) for slope in slopes]
+    return _fit(fields, values[where], where[where]), len(fields) - 6
+
+
+def _blur_fields(shells: Shells, spectrum: np.ndarray, finest: int) -> List[np.ndarray]:
+    """Maps whose weighted sums describe how wrong orientations blur a map, for errors from 3 to 24 degrees.
+
+    They damp detail by a factor that depends on its frequency times its radius. The last two maps allow for their
+    blurring along circles about the centre, and not along radii.
+    """
+    centres = finest / 2.0 ** np.arange(4)[::-1]
+    filters = [shells.spread(np.interp(shells.numbers, centres, row)) for row in np.eye(len(centres))]
+    bands = shells.to_map(spectrum * np.array(filters))
+    exponent = -sum(axis**2 for axis in voxel_axes(shells.box_px)) * (2 * np.pi / shells.box_px) ** 2 / 3
+    damped = [
+        np.sum([band * np.exp(exponent * float(error * k) ** 2) for band, k in zip(bands, centres)], axis=0)
+        for error in np.radians([3, 6, 12, 24])
+    ]
+    return [*bands, *damped, _angular_laplacian(bands[:-1].sum(axis=0)), _angular_laplacian(bands[-1])]
+
+
+def _angular_laplacian(data: np.ndarray) -> np.ndarray:
+    """How a map changes when it is averaged over small turns about its centre."""
+    x, y, z = voxel_axes(len(data))
+
+    def turn(values: np.ndarray, u: np.ndarray, v: np.ndarray) -> np.ndarray:
+        return u * np.gradient(values, axis=3 - v.ndim) - v * np.gradient(values, axis=3 - u.ndim)
+
+    return np.asarray(sum(turn(turn(data, u, v), u, v) for u, v in ((x, y), (y, z), (z, x))))

@@ -1,4 +1,4 @@
-"""A group of classes takes the register of its largest class: its merged map does, and its particles' poses may."""
+"""Brings the maps and the poses of a state's classes into the register of its largest class."""
 
 from typing import Dict, List, Sequence, Tuple
 
@@ -10,7 +10,7 @@ from tiltvalidation.core.jumpers.maps.result import ClassMap, MapEvidence
 
 def motion_of(class_map: ClassMap) -> Motion:
     """Into the reference's register, in angstroms."""
-    return Motion(np.array(class_map.rotation), np.array(class_map.shift_angstrom))
+    return Motion(np.array(class_map.rotation), np.array(class_map.shift_angstrom), class_map.magnification)
 
 
 def motions_within(maps: MapEvidence, group: Sequence[int]) -> Dict[int, Motion]:

@@ -1,84 +1,101 @@
-"""Explains the difference between two classes by particles of a third state that one of them holds."""
+"""The mixture fit: which class maps are weighted means of other class maps.
 
-from typing import Dict, List, NamedTuple, Optional
+A class that holds particles of several states has the mean of their maps. So each class is fitted as a weighted mean
+of the classes that it differs from, and is then compared with that mean by the same test as any two classes.
+"""
+
+from typing import Dict, List, NamedTuple, Tuple
 
 import numpy as np
 from scipy import ndimage
 
-from tiltvalidation.core.jumpers.maps.difference import Difference
-from tiltvalidation.core.jumpers.maps.frame import WorkingMap
-from tiltvalidation.core.jumpers.maps.scores import BEYOND_DOUBT, Scores, score
-
-MAX_STRAY_STATES = 3
-MAX_SHARE = 0.8  # beyond it, the third class is no farther away than the pair's own members
-SIGNIFICANT = 4.0  # standard errors
-NEARLY_BEST = 0.8
-ABOVE_NOISE = 1.8  # local power that noise reaches in about one voxel in a hundred
-
-
-class Stray(NamedTuple):
-    """The class `holder` has more of the state of class `source` than its partner has, by `share` of its particles."""
-
-    holder: int
-    source: int
-    share: float
+from tiltvalidation.core.jumpers.maps import thresholds
+from tiltvalidation.core.jumpers.maps.difference import matching_gains
+from tiltvalidation.core.jumpers.maps.frame import Frame
+from tiltvalidation.core.jumpers.maps.result import Pair, ordered
+from tiltvalidation.core.jumpers.maps.scores import Scores, compare
+from tiltvalidation.core.jumpers.maps.shells import shells_of
 
 
 class Mixture(NamedTuple):
-    strays: List[Stray]  # the one that explains most first
-    separation: float  # between the two classes through those strays, in noise deviations of one particle
-    rest: Scores  # of the difference that they leave
+    """A class as a weighted mean of others."""
+
+    shares: Dict[int, float]  # by class, largest first; they sum to 1
+    residual: Scores  # of the class against that mean
 
 
-class _Fit(NamedTuple):
-    stray: Stray
-    explained: np.ndarray
-    chi_square: float
+def find_mixtures(frame: Frame, classes: List[int], scores: Dict[Pair, Scores]) -> Dict[int, Mixture]:
+    """The mixtures among `classes`, which come largest first, in terms of the classes that are not mixtures.
+
+    A share may be a little below zero, since two classes of one state can each hold a different contaminant.
+    """
+    differing = {pair for pair, found in scores.items() if found.best >= 1}
+    if not any(sum(ordered(number, other) in differing for other in classes) > 1 for number in classes):
+        return {}
+    spectra, points = _coordinates(frame, classes)
+    mixtures: Dict[int, Mixture] = {}
+
+    def fit(number: int) -> Tuple[List[int], np.ndarray]:
+        sources: List[int] = []  # one class for each set of copies
+        for other in classes:
+            if other not in mixtures and all(ordered(other, each) in differing for each in (number, *sources)):
+                sources.append(other)
+        if len(sources) < 2:
+            return sources, np.ones(len(sources))
+        steps = np.array([points[each] - points[sources[0]] for each in sources[1:]])
+        weights = np.linalg.lstsq(steps.T, points[number] - points[sources[0]], rcond=0.05)[0]
+        return sources, np.append(1 - weights.sum(), weights)
+
+    for number in sorted(classes, key=lambda each: float(np.sum(fit(each)[1] ** 2))):  # the most evenly mixed first
+        sources, weights = fit(number)
+        if len(sources) < 2 or weights[weights < 0].sum() < -thresholds.MAX_CONTAMINATION:
+            continue
+        offsets = np.array([points[each] - points[number] for each in sources])
+        if np.linalg.norm(weights @ offsets) > thresholds.BETTER_FIT * np.linalg.norm(offsets, axis=1).min():
+            continue  # the mean is hardly nearer than one of its sources
+        spectrum = np.tensordot(weights.astype(np.float32), [spectra[each] for each in sources], 1)
+        density = float(weights @ [frame.maps[each].density for each in sources])
+        mean = frame.maps[sources[int(weights.argmax())]]._replace(spectrum=spectrum, density=density)
+        residual = compare(frame, frame.maps[number], mean, [spectra[each] - spectrum for each in sources[1:]])[0]
+        if residual.best < thresholds.BEYOND_DOUBT:
+            mixtures[number] = Mixture(dict(zip(sources, weights.tolist())), residual)
+    return {number: found._replace(shares=_in_pure_classes(number, mixtures)) for number, found in mixtures.items()}
 
 
-def explain(difference: Difference, scores: Scores, thirds: List[WorkingMap]) -> Optional[Mixture]:
-    """Take out one third class after another until nothing is left to explain. None if none of them helps."""
-    templates = {third.number: _denoised(difference, difference.towards(third)) for third in thirds}
-    strays: List[Stray] = []
-    values, rest = difference.values, scores
-    while len(strays) < MAX_STRAY_STATES and (not strays or rest.best >= 1):
-        fit = _best_fit(difference, values, rest.information, templates)
-        if fit is None or not _could_settle(fit, rest, MAX_STRAY_STATES - len(strays)):
-            break
-        strays.append(fit.stray)
-        del templates[fit.stray.source]
-        values = values - fit.explained
-        rest = score(difference, values)
-    chi_square = rest.information * np.sum((difference.values - values) ** 2, dtype=float)
-    return Mixture(strays, float(np.sqrt(chi_square / difference.particles)), rest) if strays else None
+def _in_pure_classes(number: int, mixtures: Dict[int, Mixture]) -> Dict[int, float]:
+    """A class's shares, with each source that proved to be a mixture itself replaced by its own sources."""
+    if number not in mixtures:
+        return {number: 1.0}
+    shares: Dict[int, float] = {}
+    for source, weight in mixtures[number].shares.items():
+        for pure, share in _in_pure_classes(source, mixtures).items():
+            shares[pure] = shares.get(pure, 0) + weight * share
+    return dict(sorted(shares.items(), key=lambda item: -item[1]))
 
 
-def _best_fit(
-    difference: Difference, values: np.ndarray, information: float, templates: Dict[int, np.ndarray]
-) -> Optional[_Fit]:
-    """Of the classes that explain about as much, the most distant: it is the purest sample of its state."""
-    fits = []
-    for number, template in templates.items():
-        power = float(np.vdot(template, template))
-        slope = float(np.vdot(template, values)) / max(power, 1e-30)
-        chi_square = information * power * slope**2
-        holder, weight = (
-            (difference.first, difference.weight) if slope > 0 else (difference.second, 1 - difference.weight)
-        )
-        share = abs(slope) / (1 + weight * abs(slope))  # measured from the partner, not from the pair's mean
-        if share < MAX_SHARE and chi_square > SIGNIFICANT**2:
-            fits.append(_Fit(Stray(holder.number, number, share), slope * template, chi_square))
-    needed = NEARLY_BEST * max((fit.chi_square for fit in fits), default=0)
-    return min((fit for fit in fits if fit.chi_square >= needed), key=lambda fit: fit.stray.share, default=None)
+def _coordinates(frame: Frame, classes: List[int]) -> Tuple[Dict[int, np.ndarray], Dict[int, np.ndarray]]:
+    """Each class's spectrum with the filter of the first, and a point for each such that mixing averages the points."""
+    shells, maps = shells_of(len(frame.region)), [frame.maps[number] for number in classes]
+    band, where = shells.band(int(np.median([each.shell for each in maps]))), frame.region & maps[0].inside
+    gains = np.array([matching_gains(shells, maps[0].spectrum, each.spectrum, 0.5) for each in maps])
+    scales = np.median(gains[:, shells.band(thresholds.COARSE_SHELL)], axis=1, keepdims=True)
+    gains = np.minimum(gains / scales, thresholds.MAX_DAMPING) * (1 if frame.cutout.focused else scales)
+    spectra = np.array([each.spectrum * shells.spread(gain) for each, gain in zip(maps, gains)])
+    power = sum(shells.power(each, each) for each in spectra - spectra.mean(axis=0))
+    values = shells.to_map(spectra * shells.spread(band / np.sqrt(power + 1e-30)))
 
+    def local(data: np.ndarray) -> np.ndarray:
+        return ndimage.gaussian_filter(data, shells.box_px / 20)[where].astype(float) + 1e-30
 
-def _could_settle(fit: _Fit, scores: Scores, fits_left: int) -> bool:
-    """Taking out a pattern lowers no statistic by more than the pattern's own size, and each threshold is over 4."""
-    return bool(np.sqrt(fit.chi_square * fits_left) > 4 * (scores.best - BEYOND_DOUBT))
-
-
-def _denoised(difference: Difference, direction: np.ndarray) -> np.ndarray:
-    """A local Wiener filter, which keeps a difference only where it stands above its noise."""
-    power = ndimage.gaussian_filter(direction**2, 0.5 * difference.wavelength_px, truncate=2.5) + 1e-30
-    noise = np.median(power[difference.inside])
-    return direction * (1 - noise / power) * ((power > ABOVE_NOISE * noise) & difference.inside)
+    if not frame.cutout.focused:  # put the maps on one scale by the parts that they have in common
+        common = local(values.mean(axis=0) ** 2) / local(values.var(axis=0))
+        overlaps = values[:, where] @ (values.mean(axis=0)[where] * common**2)
+        scales = (overlaps.mean() / overlaps).astype(np.float32).reshape(-1, 1, 1, 1)
+        values, spectra = values * scales, spectra * scales
+    # Voxels count by how much more than usual the classes vary there. The others give the noise, which is taken off.
+    rows, variance = (values - values.mean(axis=0))[:, where], local(values.var(axis=0))
+    excess = np.maximum(variance - np.median(variance), 0)
+    quiet = rows[:, excess == 0]
+    products = (rows * excess) @ rows.T / (excess.sum() + 1e-30) - quiet @ quiet.T / quiet.shape[1]
+    sizes, directions = np.linalg.eigh(products)
+    return dict(zip(classes, spectra)), dict(zip(classes, directions * np.sqrt(sizes.clip(0))))

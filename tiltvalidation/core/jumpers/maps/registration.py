@@ -1,48 +1,49 @@
-"""Rigid motions of maps, and the one that brings a class map into register with another."""
+"""Turns, shifts and magnifications of maps, and the one that brings a class map into register with another."""
 
 import functools
-from typing import List, NamedTuple
+from typing import List, NamedTuple, Sequence, Tuple
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import fft
 from scipy.spatial.transform import Rotation
 
 from tiltvalidation.core.density import DensityMap, mirror
 from tiltvalidation.core.geometry import angular_distance_deg, random_rotations, symmetry_operators
+from tiltvalidation.core.jumpers.maps import thresholds
 from tiltvalidation.core.jumpers.maps.shells import shells_of, voxel_axes
 
-MAX_SHEAR_DEG = 30
+MAX_SHEAR_DEG = 30  # a larger turn is made in steps, so that no density is sheared out of the box
 MAX_STEPS = 12
-SETTLED_PX = 0.03
-SEARCH_BELOW = 0.85  # correlation under which two maps may be far out of register
 SEARCH_ROTATIONS = 1000  # leaves most rotations within 20 degrees of one that was tried
 SEARCH_STARTS = 3
-SAME_FIT_DEG = 30
-MARKEDLY = 0.8  # a distant register is taken only if it leaves this share of the misfit, or less
 
 
 class Motion(NamedTuple):
-    """Density at the point p, in (x, y, z) from the box centre, goes to `rotation @ p + shift`.
+    """Density at the point p, in (x, y, z) from the box centre, goes to `magnification * rotation @ p + shift`.
 
     Lengths are in box widths, where nothing else is said.
     """
 
     rotation: np.ndarray = np.eye(3)
     shift: np.ndarray = np.zeros(3)
+    magnification: float = 1.0
+
+    def apply(self, point: np.ndarray) -> np.ndarray:
+        return self.magnification * self.rotation @ point + self.shift
 
     def then(self, other: "Motion") -> "Motion":
-        return Motion(other.rotation @ self.rotation, other.rotation @ self.shift + other.shift)
+        return Motion(other.rotation @ self.rotation, other.apply(self.shift), other.magnification * self.magnification)
 
     def inverse(self) -> "Motion":
-        return Motion(self.rotation.T, -self.rotation.T @ self.shift)
+        return Motion(self.rotation.T, -self.rotation.T @ self.shift / self.magnification, 1 / self.magnification)
 
     def about(self, point: np.ndarray) -> "Motion":
         """The same motion, with `point` as the origin."""
-        return Motion(self.rotation, self.shift + self.rotation @ point - point)
+        return self._replace(shift=self.apply(point) - point)
 
     def scaled(self, factor: float) -> "Motion":
         """The same motion, with the shift in another unit."""
-        return Motion(self.rotation, self.shift * factor)
+        return self._replace(shift=self.shift * factor)
 
     @property
     def mirrors(self) -> bool:
@@ -61,46 +62,50 @@ class Motion(NamedTuple):
 class Freedom(NamedTuple):
     """How a class can drift while its images fit it just as well."""
 
-    axes: List[int]  # of the six: turns about x, y, z, then shifts along them
+    axes: List[int]  # of the seven: turns about x, y, z, shifts along them, and the magnification
     settings: List[np.ndarray]  # motions that leave the symmetry axes where they are, the identity first
 
 
-FIXED = Freedom([], [np.eye(3)])
-
-
-def freedom_of(symmetry: str, helical: bool, aligned: bool = True) -> Freedom:
-    """Where the axes are fixed, a class can also slip to the other hand, which images do not tell, if it is aligned."""
+def freedom_of(symmetry: str, helical: bool) -> Freedom:
+    """The settings include the other hand, since projections do not tell a map from its mirror image."""
     operators = symmetry_operators(symmetry)
     if len(operators) == 1 and not helical:
-        return Freedom(list(range(6)), [np.eye(3)])
-    if np.allclose(operators[:, 2, 2], 1):
-        return Freedom([2, 5], [np.eye(3), np.diag([1.0, -1.0, -1.0])])
-    settings = _other_settings(operators)
-    return Freedom([], settings + [-setting for setting in settings if aligned])
+        axes, settings = list(range(7)), [np.eye(3)]
+    elif np.allclose(operators[:, 2, 2], 1):
+        axes, settings = [2, 5, 6], [np.eye(3), np.diag([1.0, -1.0, -1.0])]
+    else:
+        axes, settings = [6], _other_settings(operators)
+    return Freedom(axes, settings + [-setting for setting in settings])
 
 
 def move(data: np.ndarray, motion: Motion) -> np.ndarray:
-    """The moved map. Each turn is three shears by Fourier phase shifts, so nothing is blurred by interpolation."""
+    """The moved map. Turns are made of quarter turns and of shears by Fourier phase shifts, which blur nothing."""
     if motion.mirrors:
         data = mirror(DensityMap(data, 1.0)).data
     for axis, angle in enumerate(_turns_about_axes(motion.turn)):
+        quarters = round(angle / (np.pi / 2))
+        angle -= quarters * np.pi / 2
         steps = int(np.ceil(abs(angle) / np.radians(MAX_SHEAR_DEG) - 1e-6))
         first, second = (axis + 1) % 3, (axis + 2) % 3
-        lines = voxel_axes(len(data))
+        lines, turned_over = voxel_axes(len(data)), (len(data) // 2 * 2 - np.arange(len(data))) % len(data)
+        for _ in range(quarters % 4):
+            data = data.take(turned_over, 2 - second).swapaxes(2 - first, 2 - second)
         for _ in range(steps):
             data = _slide(data, first, -np.tan(angle / steps / 2) * lines[second])
             data = _slide(data, second, np.sin(angle / steps) * lines[first])
             data = _slide(data, first, -np.tan(angle / steps / 2) * lines[second])
-    for axis in np.flatnonzero(motion.shift).tolist():
-        data = _slide(data, axis, motion.shift[axis] * len(data))
+    if motion.shift.any() or motion.magnification != 1:
+        for shift in motion.shift[::-1]:  # each product resamples the first axis, and leaves it last
+            data = np.tensordot(data, _resampling(len(data), shift * len(data), motion.magnification), (0, 1))
     return data
 
 
-def rigid_fields(gradient: np.ndarray) -> np.ndarray:
-    """How a map changes (6, n, n, n) as it turns by a radian about x, y, z and shifts by a pixel along them."""
+def drift_fields(gradient: np.ndarray) -> np.ndarray:
+    """How a map changes (7, n, n, n) with a turn by a radian about x, y, z, a shift by a pixel, and magnification."""
     x, y, z = voxel_axes(gradient.shape[-1])
     along_x, along_y, along_z = gradient
-    return -np.stack([y * along_z - z * along_y, z * along_x - x * along_z, x * along_y - y * along_x, *gradient])
+    turns = y * along_z - z * along_y, z * along_x - x * along_z, x * along_y - y * along_x
+    return -np.stack([*turns, *gradient, x * along_x + y * along_y + z * along_z])
 
 
 class Target:
@@ -111,28 +116,33 @@ class Target:
         self._stages = [_Stage(data, freedom.axes, len(data) / share) for share in (8, 2)]
 
     def register(self, data: np.ndarray) -> Motion:
-        """The motion that lays `data` on this map: the nearest fit, unless a distant one is markedly better."""
+        """The motion that lays `data` on this map: the nearest fit, unless a distant one is clearly better."""
         best = self.refine(data, Motion())
         correlation = self._correlation(data, best)
-        starts = [Motion(setting) for setting in self._freedom.settings[1:]]
-        if self._freedom.axes and correlation < SEARCH_BELOW:
-            starts += self._search(data, best)
-        needed = 1 - MARKEDLY * (1 - correlation)
+        if len(self._freedom.axes) == 1:
+            starts = [Motion(setting) for setting in self._freedom.settings[1:]]
+        else:
+            starts = self._search(data, best) if correlation < thresholds.SEARCH_BELOW else []
+        needed = 1 - thresholds.BETTER_FIT * (1 - correlation)
         for start in starts:
-            motion = self.refine(data, start)
+            motion = self.refine(data, start, self._stages[:1])
+            if self._correlation(data, motion) < needed / 2:  # hopeless, so not worth the sharp maps
+                continue
+            motion = self.refine(data, motion, self._stages[1:])
             correlation = self._correlation(data, motion)
             if correlation > needed:
                 best, needed = motion, correlation
         return best
 
-    def refine(self, data: np.ndarray, motion: Motion) -> Motion:
+    def refine(self, data: np.ndarray, motion: Motion, stages: Sequence["_Stage"] = ()) -> Motion:
         """The fit nearest to `motion`, by Gauss-Newton steps on blurred maps and then on sharp ones."""
-        for stage in self._stages if self._freedom.axes else []:
+        for stage in stages or self._stages:
             filtered = stage.filter(data)
             for _ in range(MAX_STEPS):
                 step = stage.step(move(filtered, motion))
-                motion = motion.then(Motion(Rotation.from_rotvec(step[:3]).as_matrix(), step[3:] / len(data)))
-                if np.linalg.norm(step[:3]) * len(data) / 3 + np.linalg.norm(step[3:]) < stage.settled_px:
+                turn = Rotation.from_rotvec(step[:3]).as_matrix()
+                motion = motion.then(Motion(turn, step[3:6] / len(data), float(np.exp(step[6]))))
+                if np.linalg.norm(step[[0, 1, 2, 6]]) * len(data) / 3 + np.linalg.norm(step[3:6]) < stage.settled_px:
                     break
         return motion
 
@@ -140,20 +150,21 @@ class Target:
         return float(correlations(np.stack([self._data, move(data, motion)]))[0, 1])
 
     def _search(self, data: np.ndarray, tried: Motion) -> List[Motion]:
-        """The best few of many rotations, each with its best shift, unless they lead to the fit already tried."""
-        blur = self._stages[0].filter
-        fixed, moving = blur(self._data)[::2, ::2, ::2], blur(data)
-        box, rotations = len(data), _trial_rotations(len(self._freedom.axes) == 6)
-        points = 2.0 * np.indices(fixed.shape)[::-1].reshape(3, -1).T - box // 2
-        ball = np.linalg.norm(points, axis=1) < 0.45 * box
-        turned = np.zeros((len(rotations), fixed.size), np.float32)
-        turned[:, ball] = ndimage.map_coordinates(moving, (points[ball] @ rotations + box // 2).T[::-1], order=0).T
-        spectra = fft.rfftn(turned.reshape(-1, *fixed.shape), axes=(1, 2, 3))
-        scores = fft.irfftn(fft.rfftn(fixed) * spectra.conj(), fixed.shape, axes=(1, 2, 3)).reshape(len(turned), -1)
-        best = np.argsort(-scores.max(axis=1))[:SEARCH_STARTS]
-        best = best[angular_distance_deg(rotations[best], tried.rotation[None]) > SAME_FIT_DEG]
-        shifts = (points[scores[best].argmax(axis=1)] % box - box // 2) / box * np.isin([3, 4, 5], self._freedom.axes)
-        return [Motion(rotation, shift) for rotation, shift in zip(rotations[best], shifts)]
+        """The best few of many rotations in both hands, each with its best shift, but for those near `tried`."""
+        blur, box = self._stages[0].filter, len(data)
+        fixed = blur(self._data)[::2, ::2, ::2]
+        rotations, voxels = _trial_rotations(box, len(self._freedom.axes) == 7)
+        spectra = fft.rfftn(np.append(blur(data), np.float32(0))[voxels], axes=(1, 2, 3))
+        # A map that is inverted through its centre has the conjugate spectrum.
+        products = fft.rfftn(fixed) * np.concatenate([spectra.conj(), spectra])
+        scores = fft.irfftn(products, fixed.shape, axes=(1, 2, 3)).reshape(len(products), -1)
+        free, starts = np.isin([3, 4, 5], self._freedom.axes), []
+        for index in np.argsort(-scores.max(axis=1))[:SEARCH_STARTS]:
+            mirrored, rotation = index >= len(rotations), rotations[index % len(rotations)]
+            shift = 2 * np.array(np.unravel_index(scores[index].argmax(), fixed.shape))[::-1] / box
+            if mirrored or angular_distance_deg(rotation[None], tried.rotation[None])[0] > 30:
+                starts.append(Motion(-rotation if mirrored else rotation, free * ((shift + 0.5) % 1 - 0.5)))
+        return starts
 
 
 def correlations(maps: np.ndarray) -> np.ndarray:
@@ -170,20 +181,27 @@ class _Stage:
     def __init__(self, data: np.ndarray, axes: List[int], shell: float) -> None:
         self._shells, self._axes = shells_of(len(data)), axes
         self._blur = self._shells.spread(self._shells.low_pass(shell))
-        self.settled_px = SETTLED_PX * (len(data) / 2 / shell) ** 2
+        self.settled_px = 0.03 * (len(data) / 2 / shell) ** 2
         spectrum = fft.rfftn(data) * self._blur
         self._fixed = self._shells.to_map(spectrum).ravel()
-        fields = rigid_fields(self._shells.gradient(spectrum))[axes].reshape(len(axes), data.size)
-        self._solver = np.linalg.pinv(fields @ fields.T, 1e-6) @ fields if axes else fields
+        fields = drift_fields(self._shells.gradient(spectrum))[axes].reshape(len(axes), data.size)
+        self._solver = np.linalg.pinv(fields @ fields.T, 1e-6) @ fields
 
     def filter(self, data: np.ndarray) -> np.ndarray:
         return self._shells.to_map(fft.rfftn(data) * self._blur)
 
     def step(self, moved: np.ndarray) -> np.ndarray:
         scale = np.linalg.norm(self._fixed) / max(float(np.linalg.norm(moved)), 1e-20)
-        step = np.zeros(6)
+        step = np.zeros(7)
         step[self._axes] = self._solver @ (self._fixed - scale * moved.ravel())
         return step
+
+
+def _resampling(box_px: int, shift_px: float, magnification: float) -> np.ndarray:
+    """The matrix that magnifies and shifts one line of voxels by Fourier interpolation."""
+    line, frequencies = np.arange(box_px) - box_px // 2, 2j * np.pi * fft.fftfreq(box_px)
+    waves = np.exp(np.outer((line - shift_px) / magnification, frequencies))
+    return (waves @ np.exp(-np.outer(frequencies, line))).real.astype(np.float32) / box_px
 
 
 def _slide(data: np.ndarray, axis: int, distance_px: np.ndarray) -> np.ndarray:
@@ -204,11 +222,18 @@ def _turns_about_axes(rotation: np.ndarray) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=None)
-def _trial_rotations(any_axis: bool) -> np.ndarray:
+def _trial_rotations(box_px: int, any_axis: bool) -> Tuple[np.ndarray, np.ndarray]:
+    """Rotations, and for each the flat indices that sample a turned map at every second voxel, or -1 outside a ball."""
     if any_axis:
-        return random_rotations(SEARCH_ROTATIONS, np.random.default_rng(0))
-    angles = [(flip, turn) for flip in (0, 180) for turn in range(0, 360, 5)]
-    return Rotation.from_euler("xz", angles, degrees=True).as_matrix()
+        rotations = random_rotations(SEARCH_ROTATIONS, np.random.default_rng(0))
+    else:
+        angles = [(flip, turn) for flip in (0, 180) for turn in range(0, 360, 5)]
+        rotations = Rotation.from_euler("xz", angles, degrees=True).as_matrix()
+    points = np.stack(np.broadcast_arrays(*voxel_axes(box_px)), axis=-1)[::2, ::2, ::2]
+    ball = np.linalg.norm(points, axis=-1) < box_px / 2 - 1
+    voxels = np.full((len(rotations), *ball.shape), -1, np.int32)
+    voxels[:, ball] = np.rint(points[ball] @ rotations + box_px // 2) @ box_px ** np.arange(3.0)
+    return rotations, voxels
 
 
 def _other_settings(operators: np.ndarray) -> List[np.ndarray]:

@@ -5,24 +5,23 @@ from typing import Dict, List, Optional, Tuple
 
 import numpy as np
 
+from tiltvalidation.core.jumpers.maps import thresholds
+
 MAP_VERDICTS = (
     "different",  # the difference is well beyond what copies of one state show
     "doubtful",  # it is larger than copies should show, but not beyond doubt
     "weak",  # none was found, but the maps are too noisy for that to mean much
-    "same",  # none was found, and one of a telling size would have been
+    "same",  # none was found, and the loss of 5% of the particle would have shown
 )
 
 MAP_TESTS = (
     "local",  # density is present in one map and absent from the other
     "motion",  # part of the density has moved
-    "overall",  # the maps differ throughout
+    "overall",  # the maps differ in size or, under a focus mask, in the amount of density
 )
 
 
 Pair = Tuple[int, int]  # two classes, the lower number first
-
-
-FEWEST_PARTICLES = 20  # fewer views leave gaps in Fourier space even at the coarsest resolution that is tested
 
 
 def ordered(first: int, second: int) -> Pair:
@@ -31,7 +30,7 @@ def ordered(first: int, second: int) -> Pair:
 
 def too_small(sizes: np.ndarray) -> np.ndarray:
     """Which classes have too few particles to judge. In a tiny job, only those far smaller than the largest."""
-    return sizes < min(FEWEST_PARTICLES, sizes.max() / 10)
+    return sizes < min(thresholds.FEWEST_PARTICLES, sizes.max() / 10)
 
 
 @dataclass(frozen=True)
@@ -45,22 +44,23 @@ class MapSource:
     mask_path: Optional[str] = None  # the job's solvent or focus mask, which RELION has applied to the maps
     helical: bool = False
     aligned: bool = True  # False if the job kept the particles' poses fixed
-    # Shape (classes, shells), row k - 1 for class k, shell 0 first: rlnReferenceTau2 and rlnReferenceSigma2.
+    # Only in results of release 1.0: rlnReferenceTau2 and rlnReferenceSigma2, by class and shell.
     signal_power: Optional[np.ndarray] = None
     noise_power: Optional[np.ndarray] = None
 
 
 @dataclass(frozen=True)
 class ClassMap:
-    """One class's map. Turning it about the box centre and then shifting it puts it in the reference's register."""
+    """One class's map. Turning and magnifying it about the box centre, then shifting it, lays it on the reference."""
 
     number: int
     particles: int
     resolution_angstrom: float  # to which it agrees with the other maps
     similarity: float  # its best correlation with another class's map, at low resolution
-    poor: bool  # too weak or too unlike the others to judge
+    poor: bool  # too faint to judge, as the map of junk is
     rotation: List[List[float]]  # 3 x 3, on (x, y, z); its determinant is -1 if the class has the other hand
     shift_angstrom: List[float]  # x, y, z
+    magnification: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -84,11 +84,12 @@ class MapPair:
     # The scores are then those of the difference that is left.
     stray_share: float = 0.0
     mirrored: bool = False  # the two maps had opposite hands
+    magnification: float = 1.0  # the size of the first map's particle over that of the second's
 
 
 @dataclass(frozen=True)
 class Blend:
-    """A class whose map is a weighted mean of two different maps."""
+    """A class whose map is a weighted mean of the maps of different states. `between` names the two largest parts."""
 
     number: int
     between: Pair
@@ -102,6 +103,7 @@ class DifferenceSlices:
     classes: Pair
     sigma: np.ndarray  # the difference, in standard deviations of its noise; compare with `threshold_sigma`
     density: np.ndarray  # the mean of the two maps, to draw it on
+    volume: Optional[np.ndarray] = None  # (n, n, n): all of `sigma`, in the reference's register
 
 
 @dataclass(frozen=True)
@@ -116,3 +118,4 @@ class MapEvidence:
     slices: np.ndarray  # (len(classes), 3, n, n): central sections across z, y and x, indexed [y, x], [z, x], [z, y]
     slice_pixel_angstrom: float
     differences: List[DifferenceSlices]  # every pair of a few classes; of many, each class with its nearest
+    centre_angstrom: Tuple[float, ...] = (0.0, 0.0, 0.0)  # of the slices and volumes: x, y, z from the box centre
