@@ -103,7 +103,7 @@ def _judge(pair: Pair, scores: Dict[Pair, Scores], impure: Dict[int, Mixture]) -
     mixtures = [impure[number] for number in pair if number in impure]
     first, second = (next(iter(impure[number].shares)) if number in impure else number for number in pair)
     if found.best >= 1 and mixtures and (first == second or scores[ordered(first, second)].best < 1):
-        if found.by_test["motion"] >= 1:  # a small step of a large motion looks just like contamination
+        if found.by_test["motion"] >= thresholds.BEYOND_DOUBT:  # a small step of a motion looks like contamination
             return "doubtful", found, share
         found = max((each.residual for each in mixtures), key=lambda residual: residual.best)
         share = max(sum(np.maximum(list(each.shares.values())[1:], 0)) for each in mixtures)

@@ -51,8 +51,9 @@ def find_mixtures(frame: Frame, classes: List[int], scores: Dict[Pair, Scores]) 
         if len(sources) < 2 or weights[weights < 0].sum() < -thresholds.MAX_CONTAMINATION:
             continue
         offsets = np.array([points[each] - points[number] for each in sources])
-        if np.linalg.norm(weights @ offsets) > thresholds.BETTER_FIT * np.linalg.norm(offsets, axis=1).min():
-            continue  # the mean is hardly nearer than one of its sources
+        nearer = np.linalg.norm(weights @ offsets) <= thresholds.BETTER_FIT * np.linalg.norm(offsets, axis=1).min()
+        if not nearer and all(scores[ordered(number, each)].best >= thresholds.BEYOND_DOUBT for each in sources):
+            continue  # the mean of two states hides part of what a third differs by, but does not explain it
         spectrum = np.tensordot(weights.astype(np.float32), [spectra[each] for each in sources], 1)
         density = float(weights @ [frame.maps[each].density for each in sources])
         mean = frame.maps[sources[int(weights.argmax())]]._replace(spectrum=spectrum, density=density)
