@@ -132,6 +132,11 @@ def test_a_state_that_has_both_parts_which_two_others_lack_is_no_blend(weigh):
     assert weigh(states, [300] * 4, 0.06)[1].groups == [[1], [2], [3], [4]]
 
 
+@pytest.mark.parametrize("size", [40, 60, 90])
+def test_a_small_copy_of_the_whole_particle_is_no_blend_of_two_that_lack_a_part(weigh, size):
+    assert flags(weigh([WHOLE, LACKS_A, LACKS_B, WHOLE], [1000, 1000, 1000, size], 0.1)[1]).get(4) != "blend"
+
+
 def test_a_small_step_of_a_large_motion_is_kept_apart_in_doubt(weigh):
     decision = weigh([draw(hinged(ATOMS, angle)) for angle in (0, 5, 25)], [300] * 3, 0.06)[1]
     assert (decision.groups, decision.fewest_states) == ([[1], [2], [3]], 2)

@@ -9,7 +9,7 @@ import itertools
 from typing import List, Sequence, Tuple
 
 import numpy as np
-from scipy import ndimage, special
+from scipy import fft, ndimage, special
 
 from tiltvalidation.core.jumpers.maps import thresholds
 from tiltvalidation.core.jumpers.maps.frame import Frame, WorkingMap
@@ -31,16 +31,19 @@ class Difference:
         overlap = first.inside & second.inside
         self.inside = overlap if overlap.any() else first.inside | second.inside
         self.shell = min(first.shell, second.shell)
-        weight = self._find_particle(first.spectrum, second.spectrum)
+        weight, outlying, rough_gains = self._first_look(first.spectrum, second.spectrum)
 
-        gains = matching_gains(shells, first.spectrum, second.spectrum, weight)
+        # The maps are matched without the places where they plainly differ, which would spread over the whole particle.
+        alike = first.spectrum - (1 - weight) * outlying, second.spectrum + weight * outlying / rough_gains
+        gains = matching_gains(shells, *alike, weight)
         damping = gains / np.median(gains[shells.band(thresholds.COARSE_SHELL)])
         self.shell = min(self.shell, last_shell_above(np.minimum(damping, 1 / damping), 1 / thresholds.MAX_DAMPING))
         half = 1 + shells.spread(np.sqrt(gains) - 1)
         one, other = first.spectrum / half, second.spectrum * half
         self.mean_spectrum, spectrum = weight * one + (1 - weight) * other, one - other
 
-        signal, noise = shells.power(self.mean_spectrum, self.mean_spectrum), shells.power(spectrum, spectrum)
+        quiet = alike[0] / half - alike[1] * half
+        signal, noise = shells.power(self.mean_spectrum, self.mean_spectrum), shells.power(quiet, quiet)
         noise += thresholds.SYSTEMATIC_ERROR**2 * signal + 1e-30
         self.shell = min(
             self.shell, last_shell_above(noise, noise[shells.band(self.shell)].max() / thresholds.POWER_RANGE)
@@ -56,7 +59,8 @@ class Difference:
             nuisances += list(shells.to_map(shells.by_direction() * (part * whitening)))
         self.values -= _fit(nuisances, self.values, self.inside)
 
-        blur = _fit([] if frame.cutout.focused else _blur_fields(shells, white, self.shell), self.values, self.inside)
+        rest = self.values - shells.to_map((spectrum - quiet) * whitening)
+        blur = _fit([] if frame.cutout.focused else _blur_fields(shells, white, self.shell), rest, self.inside)
         self.values -= blur
         # What the fit of the blur leaves is an error that no number of particles removes. Both are shares of density.
         misfit = thresholds.BLUR_ERROR**2 * blur**2 / (np.mean(self.mean[self.particle] ** 2) + 1e-30)
@@ -84,11 +88,12 @@ class Difference:
     def _local_mean(self, data: np.ndarray) -> np.ndarray:
         return ndimage.gaussian_filter(data, self.shells.box_px / self.shell / 2, truncate=2.5)
 
-    def _find_particle(self, first: np.ndarray, second: np.ndarray) -> float:
-        """Mark where the maps have structure, and return the weight of the first map in their least noisy mean.
+    def _first_look(self, first: np.ndarray, second: np.ndarray) -> Tuple[float, np.ndarray, np.ndarray]:
+        """Match the maps roughly, and mark where they have structure. Return three things that the full match needs.
 
-        The noise of that mean is independent of the noise of the difference. The weight is measured where there is
-        least structure, since particle counts are often unknown.
+        The first is the weight of the first map in the mean whose noise is independent of the difference's. It is
+        measured where there is least structure, since particle counts are often unknown. The second is the spectrum
+        of the part of the difference that stands out, and the third is the filter that matched the second map.
         """
         shells, band = self.shells, self.shells.band(self.shell)
         gains = matching_gains(shells, first, second, 0.5)
@@ -101,7 +106,10 @@ class Difference:
         self._power = self._local_mean((whole - np.median(whole[faint])) ** 2) + np.float32(1e-30)
         self._quantiles = np.quantile(self._power[self.particle], [1 / 2, 2 / 3, 5 / 6])
         change = (other - one)[faint].astype(float)
-        return float(np.clip((other[faint] @ change + 1e-60) / (change @ change + 2e-60), 0.02, 0.98))
+        weight = float(np.clip((other[faint] @ change + 1e-60) / (change @ change + 2e-60), 0.02, 0.98))
+        size = self._local_mean((one - other) ** 2) + np.float32(1e-30)
+        excess = 1 - np.minimum(np.sqrt(thresholds.OUTLYING * np.median(size[self.particle]) / size), 1)
+        return weight, fft.rfftn((one - other) * excess), 1 + shells.spread(gains - 1)
 
     def _fit_motion(self, drift: np.ndarray) -> None:
         """Split off one smooth motion, which would otherwise pass for noise since it changes the whole particle.

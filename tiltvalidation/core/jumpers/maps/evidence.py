@@ -38,7 +38,13 @@ def weigh_maps(frame: Frame, particles: Dict[int, int], plain: Dict[int, Density
     poor = _faint(frame, sizes)
     sound = [number for number, left_out in zip(frame.maps, poor | too_small(sizes)) if not left_out]
     mixtures = find_mixtures(frame, sound, scores)
-    blends = [_blend(number, found) for number, found in sorted(mixtures.items()) if _is_blend(found)]
+    blends = [
+        _blend(number, found)
+        for number, found in sorted(mixtures.items())
+        # A noisy class can fit a blend by chance, so one that agrees with a larger, pure class is its copy.
+        if _is_blend(found)
+        and all(other in mixtures or scores[ordered(number, other)].best >= 1 for other in sound[: sound.index(number)])
+    ]
     impure = {number: found for number, found in mixtures.items() if not _is_blend(found)}
     centre = (shells.box_px // 2,) * 3
     return MapEvidence(

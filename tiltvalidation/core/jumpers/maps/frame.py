@@ -57,8 +57,11 @@ def build_frame(source: MapSource, cutout: Cutout, maps: Dict[int, DensityMap]) 
     working, support, shells = {}, _shrink(support, box), shells_of(box)
     for number, data, motion, shell in zip(maps, moved, motions, finest):
         spectrum = fft.rfftn(_shrink(data, box))
-        blurred = shells.to_map(spectrum * shells.spread(shells.band(thresholds.COARSE_SHELL)))
-        density = blurred.std() if cutout.focused else np.abs(blurred).max()
+        coarse_shells = (
+            (shells.numbers <= thresholds.COARSE_SHELL) if cutout.focused else shells.band(thresholds.COARSE_SHELL)
+        )
+        blurred = shells.to_map(spectrum * shells.spread(coarse_shells))
+        density = np.sqrt(np.mean(blurred**2)) if cutout.focused else np.abs(blurred).max()
         inside = move(support, motion) > 0.8 * support.max()
         in_job = motion.scaled(width).about(-cutout.centre_angstrom)
         working[number] = WorkingMap(spectrum, inside, shell, float(density), in_job)

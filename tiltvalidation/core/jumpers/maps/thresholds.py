@@ -27,7 +27,8 @@ POSE_ERROR = 0.15  # Experience: sorting on errors of fixed poses displaces a cl
 # The test of a difference.
 ALPHA = 1e-3  # Statistics: the chance that noise passes one test anywhere in one pair of maps.
 SYSTEMATIC_ERROR = 0.03  # Experience: copies differ by this share of their density, however many particles they hold.
-BLUR_ERROR = 0.5  # Experience: the model of the blur by wrong poses is wrong by this share of the blur.
+BLUR_ERROR = 0.6  # Experience: the model of the blur by wrong poses is wrong by this share of the blur.
+OUTLYING = 2.0  # Experience: noise seldom has this much local power over its median, so more is a real difference.
 POSE_SORTING = 2.0  # Experience: sorting on errors of pose bends copies, and doubles the noise of a bending.
 BEYOND_DOUBT = 1.2  # Experience: the noise level is itself measured, and can be a fifth too low.
 DETECTABLE_LOSS = 0.05  # Definition: maps agree only if the loss of this share of the particle would have shown.
