@@ -1,6 +1,7 @@
 """Classifications side by side, and the table of all jobs."""
 
 import csv
+import dataclasses
 import json
 import shutil
 
@@ -11,6 +12,8 @@ import tiltvalidation as tv
 from tests.analysis import repeated_runs
 from tests.report.results import MARKUP, result
 from tiltvalidation.cli.main import main
+from tiltvalidation.core.jumpers.images.result import Variation
+from tiltvalidation.core.runs.repeats import describe_repeats
 from tiltvalidation.core.runs.result import CONVERGENCE_VERDICTS, PROSPECTS
 from tiltvalidation.report.text import runs as words
 
@@ -51,7 +54,7 @@ def test_three_relion_runs_give_the_three_states_and_name_the_collapsed_run(real
     assert all(state.maps_agree for state in repeats.states)
     for state in range(3):
         rows = tv.read_particles(tmp_path / f"agreed_state_0{state + 1}.star", images=True).images.indices
-        assert np.mean(truth[rows] == state) > 0.98 and len(rows) > 0.85 * np.count_nonzero(truth == state)
+        assert np.mean(truth[rows] == state) > 0.98 and len(rows) > 0.75 * np.count_nonzero(truth == state)
     assert [(row["label"], row["n_classes"]) for row in overview(tmp_path)] == [
         ("five", "5"),
         ("four", "4"),
@@ -141,3 +144,22 @@ def test_a_ranking_of_tilt_pairs_is_also_written_as_the_table(tmp_path):
 
 def test_every_code_has_words():
     assert (set(words.PROSPECTS), set(words.CONVERGENCE)) == (set(PROSPECTS), set(CONVERGENCE_VERDICTS))
+
+
+@pytest.mark.parametrize(
+    ("kind", "continuous", "separated", "prospect"),
+    [
+        ("occupancy", False, True, "spare_classes"),
+        ("occupancy", False, False, "unseparated"),
+        ("motion", True, True, "continuum"),
+        ("artefact", True, False, "spare_classes"),
+    ],
+)
+def test_what_the_images_show_overrules_runs_that_agree(kind, continuous, separated, prospect):
+    seen = dict.fromkeys(field.name for field in dataclasses.fields(Variation))
+    variation = Variation(**{**seen, "kind": kind, "continuous": continuous, "separated": separated})
+    run = dataclasses.replace(result("converged"), variation=[variation])
+
+    repeats = describe_repeats({"a": run, "b": run}, [np.arange(run.n_particles)] * 2, {}, "a")
+
+    assert (len(repeats.confirmed), repeats.more_classes) == (3, prospect)

@@ -50,6 +50,13 @@ def test_a_wholly_collapsed_run_found_nothing_and_two_of_them_do_not_outvote_a_g
     assert finders(*collapsed) == [{0: [1], 1: [1]}]
 
 
+def test_a_large_class_of_everything_is_a_mixture_and_not_one_more_state():
+    nearly_collapsed = run([[1], [1], [1, 2]], 3, misplaced=0.05)
+    matching = Matching([GOOD, nearly_collapsed], {})
+    assert len(matching.sets) == 3
+    assert (1, 1) in matching.guests
+
+
 def test_runs_that_split_at_random_confirm_nothing():
     assert [len(found) for found in finders(*(run([[1, 2]] * 3, seed) for seed in (3, 4)))] == [1, 1, 1, 1]
 

@@ -42,7 +42,7 @@ class Matching:
             if one.labels is not None and other.labels is not None:
                 counts = _cross_table(one.labels, other.labels, (one.n_states + 1, other.n_states + 1))
                 self._counts[first, second], self._counts[second, first] = counts, counts.T
-        self.sets = self._absorb_doubtful(self._join(sorted(self._matches(), reverse=True)))
+        self.sets = self._absorb_collapsed(self._absorb_doubtful(self._join(sorted(self._matches(), reverse=True))))
         self.guests = self._find_mixtures()
 
     def members_of(self, run: int) -> List[Member]:
@@ -121,6 +121,17 @@ class Matching:
                 if doubted and any(self._host(lone[0], other[0]) == other for other in members if other[0] != run):
                     members.append(lone.pop())
                     break
+        return [members for members in sets if members]
+
+    def _absorb_collapsed(self, sets: List[List[Member]]) -> List[List[Member]]:
+        """An unmatched state that holds several states of a finer run is their mixture, and not one more state."""
+        for lone in [members for members in sets if len(members) == 1]:
+            host = lone[0]
+            lacked = [members for members in sets if all(run != host[0] for run, _ in members)]
+            for finer in (run for run, each in enumerate(self.runs) if each.n_states > self.runs[host[0]].n_states):
+                held = [each for each in lacked for m in each if m[0] == finer and self._host(m, host[0]) == host]
+                if len(lone) == 1 and len(held) > 1:
+                    max(held, key=lambda members: self._share_in(host, members)).append(lone.pop())
         return [members for members in sets if members]
 
     def _host(self, member: Member, run: int) -> Optional[Member]:

@@ -58,7 +58,7 @@ def describe_repeats(
         states=states,
         n_shared=int(np.all(known, axis=0).sum()) if len(known) > 1 else 0,
         more_classes=_prospect(described, states, found),
-        examined=any(getattr(result, "variation", None) is not None for result in found),
+        examined=any(result.variation is not None for result in found),
         reference=reference,
         job=chosen.job,
         classes=chosen.particles.last_class,
@@ -122,11 +122,10 @@ def _prospect(runs: List[MatchedRun], states: List[MatchedState], results: List[
     """One of PROSPECTS. What the images show comes first, since runs can all collapse in the same way."""
     fewest_missed = min(len(run.missed) for run in runs)
     best = [(run, result) for run, result in zip(runs, results) if len(run.missed) == fewest_missed]
-    seen = [getattr(result, "variation", None) for _, result in best]
-    examined = [[each for each in found if each.kind != "artefact"] for found in seen if found is not None]
-    if any(each.continuous for found in examined for each in found):
+    unresolved = [[seen[i] for i in result.unresolved] for _, result in best if (seen := result.variation) is not None]
+    if any(each.continuous for variations in unresolved for each in variations):
         return "continuum"
-    if examined and all(any(not each.separated for each in found) for found in examined):
+    if unresolved and all(unresolved):
         return "unseparated"
     lone = {state.found_by[0] for state in states if len(state.found_by) == 1}
     if lone:

@@ -151,7 +151,7 @@ def key_numbers(result: RunComparison) -> List[KeyNumber]:
     shared = f"on {repeats.n_shared:,} shared particles" if repeats.n_shared else "matched by their maps"
     numbers = [
         KeyNumber("Runs", str(len(repeats.runs)), shared),
-        KeyNumber("States", str(len(repeats.states)), f"{len(repeats.confirmed)} found by two or more runs"),
+        KeyNumber("States found by two or more runs", str(len(repeats.confirmed)), f"of {len(repeats.states)} in all"),
         KeyNumber("More states with more classes", PROSPECTS[repeats.more_classes][0]),
     ]
     if repeats.n_shared:
