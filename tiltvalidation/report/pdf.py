@@ -16,9 +16,9 @@ from tiltvalidation.report.records import Table
 
 _PAGE_INCHES = (8.27, 11.69)  # A4
 _MARGIN_INCHES = 0.7
-_LINE_INCHES = 0.19
-_POINTS = 9
-_CHARACTERS_AN_INCH = 13  # of the monospaced font at that size, which also keeps the columns of a table in line
+_LINE_INCHES = 0.155
+_POINTS = 7.5
+_CHARACTERS_AN_INCH = 16  # of the monospaced font at that size, which also keeps the columns of a table in line
 
 _Line = Tuple[str, bool]  # its text, and whether it is bold
 
