@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.measure import markdown_table, run
 from tiltvalidation.analysis.results import load_result
+from tiltvalidation.analysis.tilt.angles import validate_tilt
 from tiltvalidation.core.density import DensityMap
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.core.geometry import random_rotations
@@ -97,6 +98,22 @@ def _refusals(trials: int) -> Tuple[int, int]:
     return refused, trials
 
 
+def _hands(trials: int) -> Iterator[Sequence[Any]]:
+    """What becomes of the hand of a right map, when the order of the exposures has to come from the picks."""
+    for label, defocus, exchanged in (
+        ("One file", True, False),
+        ("One file, no defocus", False, False),
+        ("Files exchanged", True, True),
+    ):
+        reasons = []
+        for trial in range(trials):
+            untilted, tilted, both = draw(ROUGH, np.random.default_rng(trial), defocus)
+            result = validate_tilt(tilted if exchanged else both, untilted if exchanged else None, TiltOptions(10, 35))
+            reasons.append(result.reason)
+        right, wrong = reasons.count("matches_tilt"), reasons.count("matches_mirror")
+        yield [label, right, trials - right - wrong, wrong]
+
+
 def _speed() -> Iterator[Sequence[Any]]:
     for tilt, one_file in ((10, False), (30, True)):
         scene = dataclasses.replace(ROUGH, n_areas=200, per_area=220, tilt_deg=tilt)
@@ -148,7 +165,7 @@ def _through_the_shell(tool: Path) -> Iterator[Sequence[Any]]:
 
 
 def main() -> None:
-    parts = ("accuracy", "unrelated", "speed")
+    parts = ("accuracy", "unrelated", "hand", "speed")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--trials", type=int, default=20, help="for a cell of 40 picks; ten times as many are unrelated"
@@ -167,6 +184,9 @@ def main() -> None:
             print(markdown_table(headings, list(_accuracy(args.trials))))
         if "unrelated" in chosen:
             print("\nUnrelated areas: {} of {} refused.".format(*_refusals(10 * args.trials)))
+        if "hand" in chosen:
+            print("\nThe hand at 10°, from six areas with names that tell nothing.\n")
+            print(markdown_table(["Input", "Right", "Untested", "Wrong"], list(_hands(5 * args.trials))))
         if "speed" in chosen:
             print(
                 "\n200 areas, so 400 micrographs of about 200 picks, with names that tell nothing and no stated axis.\n"

@@ -65,6 +65,12 @@ def test_exposures_that_are_turned_a_little_are_paired():
     assert (pairing.geometry.n_areas, pairing.geometry.turn_deg) == (6, pytest.approx(3, abs=0.4))
 
 
+def test_symmetry_expanded_picks_are_paired_once():
+    untilted, tilted, _ = picks()
+    expanded = [one.take(np.arange(one.count).repeat(3)) for one in (untilted, tilted)]
+    assert np.array_equal(tally(*expanded, None, STAGE), tally(untilted, tilted, None, STAGE))
+
+
 def test_micrographs_without_a_partner_are_left_out():
     untilted, tilted, _ = picks(telling_names=True)
     tilted = tilted.take(np.flatnonzero(tilted.micrographs > "area002"))

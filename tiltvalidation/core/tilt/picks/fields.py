@@ -31,6 +31,12 @@ class Field:
     places: np.ndarray  # (n, 2)
     defocus_angstrom: Optional[np.ndarray]  # (n,)
 
+    def without_repeats(self) -> "Field":
+        """One row for each place: the copies that symmetry expansion makes would compete for a partner."""
+        kept = np.sort(np.unique(self.places @ [1, 1j], return_index=True)[1])
+        defocus = None if self.defocus_angstrom is None else self.defocus_angstrom[kept]
+        return Field(self.name, self.side, self.rows[kept], self.places[kept], defocus)
+
     @functools.cached_property
     def density(self) -> np.ndarray:
         """Picks per unit of area around each pick, so that a match among crowded picks counts for less."""

@@ -32,9 +32,10 @@ def find_areas(fields: Sequence[Field], tilt_deg: float, axis_deg: Optional[floa
 
     The stated tilt and axis only say what to try first. Which micrograph of an area comes first means nothing.
     """
-    fields = [field for field in fields if len(field.rows) >= MIN_PICKS]
+    two_sets = any(field.side for field in fields)
+    fields = [field for field in map(Field.without_repeats, fields) if len(field.rows) >= MIN_PICKS]
     sides = np.array([field.side for field in fields], int)
-    allowed = sides[:, None] != sides if sides.any() else ~np.eye(len(fields), dtype=bool)
+    allowed = sides[:, None] != sides if two_sets else ~np.eye(len(fields), dtype=bool)
     stage = _find_stage(fields, allowed, min(abs(tilt_deg), _OTHER_TILTS_DEG[-1]), axis_deg) if allowed.any() else None
     if stage is None:
         return []
