@@ -16,7 +16,7 @@ _MOST_VECTORS = 2000
 
 
 def plots(result: TiltResult) -> Iterator[Plot]:
-    if len(result.micrographs) > 1:
+    if result.micrographs:
         yield Plot(
             "micrographs",
             "Quality by micrograph",
@@ -24,8 +24,9 @@ def plots(result: TiltResult) -> Iterator[Plot]:
             "own mean, and needs three consistent pairs; from few pairs it scatters widely by chance.",
             (style.WHOLE, 1.2 + 0.14 * min(max(len(result.micrographs), 5), _MOST_NAMED)),
             partial(_draw_micrographs, result),
+            reported=len(result.micrographs) > 1,
         )
-    if len(result.views) > 1:
+    if result.views:
         yield Plot(
             "views",
             "Quality by viewing direction",
@@ -33,6 +34,7 @@ def plots(result: TiltResult) -> Iterator[Plot]:
             "Dark discs are views that align badly. An open disc has too few consistent pairs for a κ.",
             (style.WHOLE, 3.1),
             partial(_draw_views, result),
+            reported=len(result.views) > 1,
         )
 
 

@@ -14,6 +14,7 @@ from tiltvalidation.report.records import Plot
 
 
 def plots(result: TiltResult) -> Iterator[Plot]:
+    measured = known(result.tilt_deg)  # with no common tilt, only the whole sphere and the picks show anything
     spread = "Random pairs would be spread evenly."
     if result.symmetry_setting != "C1":
         spread = "Each pair is drawn as its best-fitting symmetry mate, which crowds even random pairs together."
@@ -23,11 +24,8 @@ def plots(result: TiltResult) -> Iterator[Plot]:
         f"Each point is one pair. {fisher.READING} The rim is a tilt of 180°. {spread}",
         sphere.SIZE,
         partial(_draw_whole, result),
-        summary=not known(result.tilt_deg),
+        summary=not measured,
     )
-    if not known(result.tilt_deg):  # with no common tilt, only the picks can still show something
-        yield from _picks(result)
-        return
     yield Plot(
         "equal_area_zoom",
         "Equal-area plot, zoomed",
@@ -35,9 +33,10 @@ def plots(result: TiltResult) -> Iterator[Plot]:
         + (", and with the opposite hand at the mirrored one." if result.expected else ", here about any axis."),
         sphere.SIZE,
         partial(_draw_zoom, result),
-        summary=True,
+        summary=measured,
+        reported=measured,
     )
-    if known(result.cone_deg):
+    if measured and known(result.cone_deg):
         yield Plot(
             "cone",
             "The confidence cone",
@@ -46,14 +45,11 @@ def plots(result: TiltResult) -> Iterator[Plot]:
             sphere.SIZE,
             partial(_draw_cone, result),
         )
-    yield fisher.probability_plot(result.paper)
-    yield from _picks(result)
-    yield from quality.plots(result)
-
-
-def _picks(result: TiltResult) -> Iterator[Plot]:
+    yield fisher.probability_plot(result.paper)._replace(reported=measured)
     if result.pairing.geometry:
         yield picks.matched_picks(result.pairing.geometry)
+    if measured:
+        yield from quality.plots(result)
 
 
 def _draw_whole(result: TiltResult, figure: Figure) -> None:

@@ -14,7 +14,7 @@ from scipy import special
 from tiltvalidation.core.tilt.picks.fields import turning
 from tiltvalidation.core.tilt.picks.geometry import AREA_SLOPE_DEG, GRID_SLOPE_DEG, Area, Motion, measure_motion
 
-_SURE = math.log(100)  # the odds at which the geometry alone decides the order
+_SURE = math.log(30)  # the odds at which the geometry alone decides; slopes mislead it so far under once in 200
 _SUSPECT = math.log(10)  # and those at which it casts doubt on the user's
 # Stage angles of -t/2 and t/2 foreshorten both exposures alike. The slope must be this share of t nearer to one end.
 _OFF_THE_MIDDLE = 0.15
