@@ -266,6 +266,12 @@ def _percent(*fractions: float) -> List[str]:
     return [f"{fraction:.1%}" for fraction in fractions]
 
 
+def _shown(row: Sequence[object]) -> Sequence[object]:
+    """A section takes minutes, so each row is shown as it comes."""
+    print(*row, sep="; ", file=sys.stderr, flush=True)
+    return row
+
+
 def run_sections(description: Optional[str], *functions: Callable[[Path], Rows]) -> None:
     """Print the table of each section that the command line asks for."""
     sections = {each.__name__: each for each in functions}
@@ -278,7 +284,7 @@ def run_sections(description: Optional[str], *functions: Callable[[Path], Rows])
         if args.betagal and not (work / BETAGAL.name).exists():
             shutil.copytree(args.betagal, work / BETAGAL.name)
         for name in args.only:
-            header, *rows = sections[name](work)
+            header, *rows = map(_shown, sections[name](work))
             print(f"## {name}\n\n{sections[name].__doc__}\n\n{markdown_table([*map(str, header)], rows)}\n", flush=True)
 
 

@@ -31,15 +31,15 @@ from tiltvalidation.core.tilt.options import TiltOptions
 from tiltvalidation.io.images.mrc import read_map, write_map
 
 SIMULATED = (("80S ribosome", 0.05), ("GroEL", 0.05), ("GroEL", 1.0), ("apoferritin", 0.3))
-LIMITS_ANGSTROM = np.linspace(10, 25, 16)
+LIMITS_ANGSTROM = np.linspace(10, 25, 20)
 
 
 def phases(work: Path) -> Rows:
-    """Maps that are noise beyond 10 to 25 A: by random phases, and by masked, symmetric noise."""
+    """Maps that are noise beyond 10 to 25 A: by random phases and, in turn, by masked, symmetric noise."""
     yield "Images", "Maps", "Within 20%", "Over a shell beyond", "Median ratio", "Taken to have made the map", "Missed"
     for name, pairs in _sets(work).items():
         density, ratios, beyond, made, missed = read_map(pairs.path("map.mrc")), [], 0, 0, []
-        for seed, limit in enumerate(np.repeat(LIMITS_ANGSTROM, 2)):
+        for seed, limit in enumerate(LIMITS_ANGSTROM):
             spoilt = with_random_phases(density, 1 / limit, seed=seed)
             result = _validate(pairs, overfitted(density, 1 / limit, pairs.specimen, seed) if seed % 2 else spoilt)
             found = result.confirmed_to_angstrom or np.inf
@@ -60,11 +60,10 @@ def phases(work: Path) -> Rows:
 
 def pixel(work: Path) -> Rows:
     """The error of the fitted pixel size, by the error of the header."""
-    factors = (None, 0.85, 0.92, 0.98, 1, 1.04, 1.15)
+    factors = (None, 0.85, 0.96, 1, 1.15)
     yield "Images", "Header 1.0", *(f"{factor - 1:+.0%}" for factor in factors[1:] if factor), "Validated"
     sets = _sets(work)
     sets["GroEL, SNR 0.01"] = tilt_pairs(work, SPECIMENS["GroEL"], 0.01, 100)
-    sets["80S ribosome, SNR 0.01"] = tilt_pairs(work, SPECIMENS["80S ribosome"], 0.01, 100)
     del sets["GroEL, SNR 1"]
     for name, pairs in sets.items():
         density = read_map(pairs.path("map.mrc"))

@@ -14,7 +14,7 @@ from tiltvalidation.core.matching.search import STEP_RINGS
 from tiltvalidation.core.matching.spectra import Grid, Spectra, undo_origins
 
 _FEWEST_RINGS, _MOST_RINGS = 7.5, 11.5  # diameter over resolution in the global search, without symmetry
-_SEARCH_SIGNAL = 100  # the squared signal-to-noise ratio that tells views apart beyond doubt
+_SEARCH_SIGNAL = 75  # the square of a signal-to-noise ratio that is well clear of the 5 that noise reaches
 _KEPT_INFORMATION = 0.97  # on the angles, by the resolution limit
 _AMPLITUDE_SPREAD = 0.2  # between particles, as from ice thickness and damage
 _ANGLE_PARAMETERS = 4  # three angles, and about one more for the choice among rival poses
