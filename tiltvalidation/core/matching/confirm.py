@@ -60,7 +60,7 @@ def confirm_map(density: DensityMap, projector: Projector, samples: Sequence[Sam
         correlation=agreement.correlation,
         standard_error=agreement.standard_error,
         evidence=evidence,
-        correlated_to_angstrom=None if last is None else float(1 / agreement.frequency[last]),
+        correlated_to_angstrom=None if last is None else float(1 / (agreement.frequency[last] - voxels.step / 2)),
         n_images=sum(len(each.rows) for each in samples),
         images_made_map=made_map,
     )

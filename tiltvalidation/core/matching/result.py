@@ -97,7 +97,7 @@ class Confirmation:
     correlation: np.ndarray  # of single images with the map
     standard_error: np.ndarray  # of that correlation, if the map were noise in the shell
     evidence: np.ndarray  # in standard errors, that the map is right in this shell or in finer ones
-    correlated_to_angstrom: Optional[float]  # the finest shell that passes; None if none does
+    correlated_to_angstrom: Optional[float]  # the coarse edge of the finest shell that passes; None if none does
     n_images: int
     images_made_map: bool  # the map holds these images' own noise, so the correlation confirms nothing
 

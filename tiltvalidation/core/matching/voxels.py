@@ -62,6 +62,7 @@ class MapVoxels:
         kept = slice(margin, small.box_px - margin)
         self._data = small.data[kept, kept, kept] - np.median(small.data[::2, ::2, ::2])
         self._box, self._field = len(self._data), len(self._data) * small.pixel_angstrom
+        self.step = 1 / self._field  # from one shell to the next, in 1/A
         self._shape = (self._box, self._box, self._box // 2 + 1)
         self._sums = np.zeros((4, int(np.prod(self._shape))), np.float32)  # real, imaginary, CTF power, image power
 

@@ -90,7 +90,7 @@ def _with_resolution(told: Explanation, result: MapValidation, curve: Confirmati
     elif resolution == ABSENT:
         found, caution = "Only its overall shape is tested: no resolution is confirmed.", _NO_SHELL
     else:
-        at_end = result.confirmed_to_angstrom == curve.resolution_angstrom[-1]
+        at_end = (curve.resolution_angstrom < result.confirmed_to_angstrom).sum() == 1
         found = f"The images confirm {'its mirror image' if result.mirrored else 'the map'} to {resolution}."
         caution = _LOWER_BOUND.format(finer="beyond what was tested" if at_end else "noise, or too faint in the images")
     if accepted:
