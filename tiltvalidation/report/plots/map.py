@@ -29,8 +29,8 @@ def plots(result: MapValidation) -> Iterator[Plot]:
             "confirmation",
             "Confirmed resolution",
             "The correlation of single images with the map, in shells that played no part in their alignment. It is "
-            "small because each image is mostly noise, and it dips at the zeros of the CTF. A map of noise would stay "
-            "within the grey band of three standard errors. Weak shells are judged together with finer ones.",
+            "small because each image is mostly noise, and it dips at the zeros of the CTF. A map of noise would keep "
+            "to the grey band of three standard errors. Weak shells are judged together with finer ones.",
             sphere.SIZE,
             partial(_draw_confirmation, result.confirmation),
         )
