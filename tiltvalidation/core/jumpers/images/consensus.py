@@ -16,8 +16,9 @@ _FIRST_DETAIL_SHELL = 5
 POOR_AMPLITUDE = 0.5
 # Lost poses and junk are seldom over a third of a class that holds the consensus's structure.
 _MOST_GOOD = 2 / 3
-# The detail of a class in which half the poses are lost: lost poses keep about a fifth of it.
-_GOOD_CLASS = 0.6
+# Good particles, and classes of them, show at least this much detail: what is left if two poses in five are lost.
+_GOOD_DETAIL = 0.65
+_LARGE_PART_LEFT = 0.6
 # A structure of its own has at least this share of the usual detail, and so many times what the consensus explains.
 # Half of the particle has half the detail, of which the consensus explains half.
 _OWN_DETAIL, _UNEXPLAINED = 0.4, 1.6
@@ -31,8 +32,8 @@ class Fit(NamedTuple):
     """How strongly each image shows a map. The arrays are (n,), and a typical good particle has amplitude 1."""
 
     outline: np.ndarray  # the amplitude of the coarse shape, which a particle with a lost pose keeps
-    detail: np.ndarray  # the amplitude of the detail that depends on the pose
-    expected: np.ndarray  # the likeliest value of `detail` without its noise, if the particle is good
+    detail: np.ndarray  # the amplitude of the detail that depends on the pose, for the outline that is there
+    expected: np.ndarray  # the likeliest amplitude of the detail, if the particle is good
     good: np.ndarray  # bool
 
 
@@ -73,7 +74,7 @@ def fit_of_classes(sample: Sample, consensus: np.ndarray, classes: np.ndarray, e
             min(fit.good[members].mean(), fit.detail[members].mean()) < _MOST_GOOD
             and members.sum() >= _FEWEST_TO_RECONSTRUCT
         ):
-            explained = fit.detail[members].mean() ** 2
+            explained = np.mean(fit.detail[members] * np.clip(fit.outline[members], _LARGE_PART_LEFT, 1)) ** 2
             if _shared_detail(sample, members, each).mean() / usual > max(_OWN_DETAIL, _UNEXPLAINED * explained):
                 fit.good[members], fit.detail[members], fit.expected[members] = True, 1, 1
     return fit
@@ -81,15 +82,18 @@ def fit_of_classes(sample: Sample, consensus: np.ndarray, classes: np.ndarray, e
 
 def class_quality(fit: Fit, members: np.ndarray) -> str:
     """One of QUALITIES, for the class whose images are marked in `members`."""
-    if fit.good[members].mean() >= 0.5 and fit.detail[members].mean() >= _GOOD_CLASS:
+    if fit.good[members].mean() >= 0.5 and fit.detail[members].mean() >= _GOOD_DETAIL:
         return "good"
-    return "junk" if np.median(fit.outline[members & (fit.detail < _GOOD_CLASS)]) < POOR_AMPLITUDE else "lost_poses"
+    return "junk" if np.median(fit.outline[members & (fit.detail < _GOOD_DETAIL)]) < POOR_AMPLITUDE else "lost_poses"
 
 
 def _fit(products: np.ndarray) -> Fit:
     outline, detail = products[:, 0] / products[:, 1], products[:, 2] / products[:, 3]
-    good, shrunk = _split(detail, 1 / products[:, 3])
-    return Fit(outline / np.median(outline[good]), detail / np.median(detail[good]), shrunk, good)
+    likely_good, usual, expected = _split(detail, 1 / products[:, 3])
+    outline /= np.median(outline[likely_good])
+    # A particle that lacks a large part shows less of the outline and of the detail alike, and is not poor for that.
+    detail = detail / usual / np.clip(outline, _LARGE_PART_LEFT, 1)
+    return Fit(outline, detail, expected, likely_good | (detail >= _GOOD_DETAIL))
 
 
 def _shared_detail(sample: Sample, members: np.ndarray, each: Callable) -> np.ndarray:
@@ -123,8 +127,8 @@ def _products(values: np.ndarray, predicted: np.ndarray, grid: Grid) -> np.ndarr
     return np.stack([np.einsum("ncp,ncp->n", *pair) for pair in pairs], axis=1).astype(float) + 1e-20
 
 
-def _split(amplitudes: np.ndarray, noise_variance: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
-    """Fit a mixture of good particles and poor ones. Gives which are good, and the amplitudes as good ones."""
+def _split(amplitudes: np.ndarray, noise_variance: np.ndarray) -> Tuple[np.ndarray, float, np.ndarray]:
+    """Fit a mixture of good and poor particles: which are good, their mean, and each one's amplitude if it is good."""
     poor_share, good = 0.1, amplitudes >= np.median(amplitudes)
     means, spread = np.array([np.mean(amplitudes[good]), 0.0]), np.var(amplitudes[good])
     for _ in range(40):
@@ -138,4 +142,4 @@ def _split(amplitudes: np.ndarray, noise_variance: np.ndarray) -> Tuple[np.ndarr
         spread = max(
             np.average(np.square(amplitudes - means[0]) - noise_variance, weights=1 - poor), 1e-4 * means[0] ** 2
         )
-    return poor < 0.5, 1 + (amplitudes / means[0] - 1) * spread / (spread + noise_variance)
+    return poor < 0.5, means[0], 1 + (amplitudes / means[0] - 1) * spread / (spread + noise_variance)

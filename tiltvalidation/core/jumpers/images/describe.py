@@ -16,19 +16,17 @@ from tiltvalidation.core.jumpers.images.search import Scan
 _ONE_SIDED = 0.45
 # A variation is an artefact if a condition of the imaging explains most of its variance.
 _MOST = 0.5
+# The core of a pattern's region, where its power is over about an eighth of its peak.
+_CORE = 0.7
 # No group of modes fits a real change exactly. The best one catches about this share of its signal.
 _CAUGHT = 1 / 3
 
 
 def in_focus(pattern: Pattern, focus: Optional[np.ndarray]) -> bool:
-    """Whether the pattern changes the map inside the focus mask: by a third of its power, or more densely there."""
+    """Whether the pattern changes the map well inside the focus mask."""
     if focus is None or pattern.data is None:
         return True
-    power = np.square(pattern.data)
-    return bool(
-        (power * focus).sum() > power.sum() / 3
-        or power[focus > 0.5].mean() > np.average(power, weights=region_of(pattern.data))
-    )
+    return bool(np.any(region_of(pattern.data)[focus > 0.9 * focus.max()] > _CORE))
 
 
 def describe(
@@ -85,7 +83,7 @@ def detectable_sizes(scan: Scan, modes: Modes) -> Tuple[float, float]:
 
 def _size(data: np.ndarray, consensus: np.ndarray, slopes: np.ndarray) -> Tuple[str, float]:
     """The measure that suits a pattern, and the size in it of one unit of the pattern."""
-    region = region_of(data) > 0.7
+    region = region_of(data) > _CORE
     change = data[region]
     if abs(change @ np.abs(change)) > _ONE_SIDED * (change @ change):
         return "mass_share", float(abs(change.sum()) / consensus[region_of(consensus) > 0.5].sum())
