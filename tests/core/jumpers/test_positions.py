@@ -8,7 +8,7 @@ from tiltvalidation.core.jumpers.images.positions import Axis, interval
 
 def measure(true, rng):
     noise = np.exp(rng.normal(0, 0.2, len(true)))
-    return Axis(true + noise * rng.normal(size=len(true)), noise, len(true)).positions()
+    return Axis(true + noise * rng.normal(size=len(true)), noise, len(true)).positions
 
 
 @pytest.mark.parametrize("shares", [(0.5, 0.5), (0.1, 0.9), (0.3, 0.45, 0.25)])

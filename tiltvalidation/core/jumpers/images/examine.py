@@ -49,7 +49,7 @@ def examine(sample: Sample, labels: Labels, focus: Optional[np.ndarray], each: C
     modes = Modes(residuals.sample, consensus, focus)
     found, scan = find_patterns(residuals, modes, consensus, n_independent)
     patterns = [pattern for pattern in found if in_focus(pattern, focus)]
-    positions = [pattern.axis.positions() for pattern in patterns]
+    positions = [pattern.axis.positions for pattern in patterns]
     classes, conditions = labels.classes[good], {name: each[good] for name, each in labels.conditions.items()}
     described = [
         describe(

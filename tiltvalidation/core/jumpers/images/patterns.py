@@ -5,6 +5,7 @@ from typing import List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 from scipy import ndimage
+from scipy.linalg import block_diag
 
 from tiltvalidation.core.jumpers.images.modes import Modes, gradient_of
 from tiltvalidation.core.jumpers.images.positions import Axis
@@ -25,6 +26,8 @@ _APART = 0.5
 _WELL_SORTED = 2.0
 # A pattern belongs to the curve of a stronger one in the same place if that explains this share of its variance.
 _ON_THE_CURVE = 0.4
+# Three positions along one motion lie on a bend, whose pattern is weaker than this share of the motion's own.
+_BEND = 0.25
 _MOST_PATTERNS = 4
 
 
@@ -53,14 +56,29 @@ def find_patterns(
         maps.append(data)
         if len(maps) == _MOST_PATTERNS:
             break
-    mixing, unmixed = _unmix(maps, _invisible_changes(consensus) if maps else [])
-    values, noise = residuals.coordinates().along(np.linalg.inv(mixing).T)
-    patterns = [Pattern(data, Axis(*each, n_independent)) for data, *each in zip([None, *unmixed], values.T, noise.T)]
+    coordinates = residuals.coordinates()
+
+    def measured(mixing: np.ndarray, maps: List[np.ndarray]) -> List[Pattern]:
+        """The magnification, and these combinations of the patterns. A higher coordinate means more density."""
+        signs = [1 if np.vdot(data, np.abs(data)) > 0 else -1 for data in maps]
+        values, noise = coordinates.along(np.linalg.inv(block_diag(1, np.diag(signs) @ mixing)).T)
+        axes = (Axis(*each, n_independent) for each in zip(values.T, noise.T))
+        return list(map(Pattern, [None, *(sign * data for sign, data in zip(signs, maps))], axes))
+
+    mixing, maps = _unmix(maps, _invisible_changes(consensus) if maps else [])
+    patterns = measured(mixing, maps)
+    edges = _triangle_edges(patterns[1:])
+    if edges is not None:
+        patterns = measured(edges @ mixing, list(np.tensordot(edges, maps, 1)))
     return _independent(sorted(patterns, key=lambda pattern: -pattern.axis.excess), least), scan
 
 
 def local_power(data: np.ndarray) -> np.ndarray:
-    return ndimage.gaussian_filter(np.square(data), 1.5)
+    return _smooth(np.square(data))
+
+
+def _smooth(data: np.ndarray) -> np.ndarray:
+    return ndimage.gaussian_filter(data, 1.5)
 
 
 def region_of(data: np.ndarray) -> np.ndarray:
@@ -69,8 +87,8 @@ def region_of(data: np.ndarray) -> np.ndarray:
     return power / (power + _REGION_POWER * power.max() + 1e-30)
 
 
-def _sparsest(data: np.ndarray, others: Sequence[np.ndarray]) -> Tuple[np.ndarray, np.ndarray]:
-    """The map less the multiples of other maps that leave it most local, and those multiples.
+def _most_local(data: np.ndarray, others: Sequence[np.ndarray]) -> np.ndarray:
+    """The map less the multiples of other maps that leave it most local.
 
     Least squares are weighted again and again by the inverse of the local power that is left.
     """
@@ -80,7 +98,7 @@ def _sparsest(data: np.ndarray, others: Sequence[np.ndarray]) -> Tuple[np.ndarra
         weighted = columns / (power + 1e-3 * power.max() + 1e-30)
         factors = np.linalg.lstsq(weighted @ columns.T, weighted @ data.ravel(), rcond=1e-6)[0]
         left = data - (factors @ columns).reshape(data.shape)
-    return left, factors
+    return left
 
 
 def _invisible_changes(consensus: np.ndarray) -> List[np.ndarray]:
@@ -117,22 +135,44 @@ def _refine(residuals: Residuals, data: np.ndarray) -> np.ndarray:
 
 
 def _unmix(maps: List[np.ndarray], invisible: List[np.ndarray]) -> Tuple[np.ndarray, List[np.ndarray]]:
-    """The most local combinations of the patterns: as a matrix whose row 0 is the magnification's, and as maps.
+    """The most local combinations of the patterns: as a matrix and as maps.
 
     Two changes that exclude each other are first found as their difference and their sum.
     """
-    maps, mixing = [_sparsest(data, invisible)[0] for data in maps], np.eye(len(maps) + 1)
+    maps, mixing = [_most_local(data, invisible) for data in maps], np.eye(len(maps))
     for first, second in itertools.combinations(range(len(maps)), 2):
-        pair, turn = [maps[first], maps[second]], np.eye(2)
-        for one, other in ((1, 0), (0, 1)) * 2:
-            size = np.linalg.norm(pair[other])
-            pair[one], factors = _sparsest(pair[one], [pair[other] / size, *invisible])
-            turn[one] -= factors[0] / size * turn[other]
-        if _apart(*pair):
-            maps[first], maps[second] = pair
-            mixing[[first + 1, second + 1]] = turn @ mixing[[first + 1, second + 1]]
-    signs = [1 if np.vdot(data, np.abs(data)) > 0 else -1 for data in maps]  # a higher coordinate means more density
-    return np.diag([1, *signs]) @ mixing, [sign * data for sign, data in zip(signs, maps)]
+        one, other = (maps[index] / np.linalg.norm(maps[index]) for index in (first, second))
+        # The local power of any mixture of the two follows from three local products.
+        products = np.array([_smooth(x).ravel() for x in (one * one, 2 * one * other, other * other)])
+        angles = np.radians(np.arange(0, 180, 2))
+        mixtures = np.column_stack([np.cos(angles), np.sin(angles)])
+        terms = mixtures[:, [0, 0, 1]] * mixtures[:, [0, 1, 1]]
+        overlaps = terms @ (products @ products.T) @ terms.T
+        overlaps /= np.sqrt(np.outer(overlaps.diagonal(), overlaps.diagonal()))
+        if overlaps.min() < _APART:
+            turn = mixtures[list(np.unravel_index(overlaps.argmin(), overlaps.shape))]
+            turn = turn / [np.linalg.norm(maps[index]) for index in (first, second)]
+            maps[first], maps[second] = np.tensordot(turn, [maps[first], maps[second]], 1)
+            mixing[[first, second]] = turn @ mixing[[first, second]]
+    return mixing, maps
+
+
+def _triangle_edges(patterns: List[Pattern]) -> Optional[np.ndarray]:
+    """If two patterns in one place span three states, the two shortest steps between those states. Shape (2, 2)."""
+    if len(patterns) != 2 or min(each.axis.excess for each in patterns) < _BEND * max(
+        each.axis.excess for each in patterns
+    ):
+        return None
+    threes = [each.axis.positions.continuous is False and len(each.axis.positions.shares) == 3 for each in patterns]
+    if not any(threes):
+        return None
+    order = [0, 1] if threes[0] else [1, 0]
+    first, second = (patterns[index].axis for index in order)
+    heights, explained = first.fit_function(second)
+    corners = np.column_stack([first.positions.places, heights])
+    sides = np.roll(corners, 1, axis=0) - np.roll(corners, -1, axis=0)
+    lengths = np.linalg.norm(sides / [np.median(first.noise), np.median(second.noise)], axis=1)
+    return np.delete(sides, lengths.argmax(), axis=0)[:, order] if explained > _ON_THE_CURVE else None
 
 
 def _apart(first: Optional[np.ndarray], second: Optional[np.ndarray]) -> bool:
@@ -148,21 +188,15 @@ def _independent(patterns: List[Pattern], least_excess: float) -> List[Pattern]:
     A large motion follows a curve, and so gives a second pattern whose coordinate is a function of the first's.
     """
     kept: List[Pattern] = []
-    for pattern in patterns:
-        explained = [_explained_share(pattern.axis, stronger.axis) for stronger in kept]
+    for pattern in (pattern for pattern in patterns if pattern.axis.excess >= least_excess):
+        explained = [stronger.axis.fit_function(pattern.axis)[1] for stronger in kept]
         on_a_curve = any(
-            share > _ON_THE_CURVE and not _apart(pattern.data, stronger.data)
+            share > _ON_THE_CURVE
+            and stronger.axis.positions.continuous is not False
+            and not _apart(pattern.data, stronger.data)
             for share, stronger in zip(explained, kept)
         )
         left_over = _LEFT_OVER * sum(stronger.axis.excess for stronger in kept)
         if pattern.axis.excess * max(1 - sum(explained), 0) >= least_excess + left_over and not on_a_curve:
             kept.append(pattern)
     return kept
-
-
-def _explained_share(axis: Axis, by: Axis) -> float:
-    """The share of one true coordinate's variance that a cubic in another true coordinate explains."""
-    powers = np.vander(by.grid / by.grid.max(), 4)
-    design = by.posterior_mean(powers) / axis.noise[:, None]
-    fitted = powers @ np.linalg.lstsq(design, axis.values / axis.noise, rcond=1e-3)[0]
-    return float(np.square(fitted - fitted @ by.density) @ by.density) / axis.variance

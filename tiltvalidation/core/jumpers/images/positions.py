@@ -1,5 +1,6 @@
 """The distribution of the particles along one variation, with the noise taken out: a few positions, or a continuum."""
 
+import functools
 import warnings
 from typing import NamedTuple, Optional, Tuple
 
@@ -7,7 +8,7 @@ import numpy as np
 from scipy import optimize
 
 # A peak is a position if it is narrower than this share of the gap to the next. Two such peaks hardly overlap.
-_NARROW = 1 / 7
+_NARROW = 1 / 6
 # Peaks that are at least this wide run into each other: two of them have the kurtosis of an even spread.
 _WIDE = 1 / 4
 # Twice the log-likelihood by which one model must beat the other: three standard deviations.
@@ -18,6 +19,7 @@ _NOISE_ERROR = 0.03
 _OUTLIERS = 0.02
 # The standard error of an even share that no number of particles removes: states lose poses at slightly unequal rates.
 _MODEL_ERROR = 0.008
+_RIDGE = 0.003
 _MOST_PEAKS = 5
 _GRID_POINTS = 61
 
@@ -55,11 +57,26 @@ class Axis:
         start = _normal(self.grid, self.variance)
         self.density = mixture_shares(self._on_grid, start / start.sum(), self._counts)
 
-    def posterior_mean(self, function: np.ndarray) -> np.ndarray:
-        """Each particle's expected value (n, k) of functions (points, k) of its true coordinate."""
-        weights = self._on_grid * self.density
-        return (weights @ function / weights.sum(axis=1, keepdims=True))[self._bin]
+    def fit_function(self, other: "Axis") -> Tuple[np.ndarray, float]:
+        """Another true coordinate as a function of this one: its values, and the share of its variance explained.
 
+        The function has a value for each position or, along a continuum, is a cubic with a value for each grid point.
+        """
+        if self.positions.continuous is False:
+            likelihood, prior, basis = (
+                self.positions.likelihood,
+                self.positions.shares,
+                np.eye(len(self.positions.shares)),
+            )
+        else:
+            likelihood, prior, basis = self._on_grid[self._bin], self.density, np.vander(self.grid / self._total, 4)
+        design = (likelihood * prior) @ basis / (likelihood @ prior * other.noise)[:, None]
+        # The ridge keeps the powers that the noise hides from taking wild values.
+        ridge = _RIDGE * np.diag(prior @ np.square(basis - prior @ basis)) * np.sum(other.noise**-2.0)
+        values = basis @ np.linalg.solve(design.T @ design + ridge, design.T @ (other.values / other.noise))
+        return values, float(np.square(values - values @ prior) @ prior) / other.variance
+
+    @functools.cached_property
     def positions(self) -> Positions:
         """Compare mixtures of narrow peaks with mixtures of peaks so wide that they make a continuum."""
         two = self._fit(2, True)
@@ -86,9 +103,10 @@ class Axis:
             log_density = self._log_density(parameters, narrow)
             return float(-2 * self._counts @ log_density + np.square(parameters[-1] / _NOISE_ERROR)) / n
 
-        bounds = [(-5, 5)] + [(0.05, 10)] * (count - 1) + [(-3.5, 3.5)] * (count - 1)
-        bounds += [(0, _NARROW if narrow else 1), (0, _OUTLIERS), (-0.2, 0.2)]
-        starts = [[*peaks, 0.1, 0.01, 0] for peaks in self._starts(count)]
+        bounds: list = [(-5, 5)] + [(0.05, 10)] * (count - 1) + [(-3.5, 3.5)] * (count - 1)
+        widths = [(0.0, _NARROW)] * count if narrow else [(0.0, 1.0)]
+        bounds += [*widths, (0, _OUTLIERS), (-0.2, 0.2)]
+        starts = [[*peaks, *[0.1] * len(widths), 0.01, 0] for peaks in self._starts(count)]
         start = min(map(np.array, starts), key=cost)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Values in x were outside bounds")  # by a rounding error
@@ -109,10 +127,14 @@ class Axis:
         return starts
 
     def _peaks(self, parameters: np.ndarray, narrow: bool) -> Tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The peaks' places and weights, and the density of each at the measured values."""
-        count = (len(parameters) - 2) // 2
-        steps, (width, _, noise_error) = parameters[:count] * self._total, parameters[-3:]
-        places, weights = np.cumsum(steps), np.exp(np.append(0, parameters[count:-3]))
+        """The peaks' places and weights, and the density of each at the measured values.
+
+        The parameters are the first place and the gaps; the log weights after the first; a width for each narrow peak,
+        or one for all wide ones; the share of outliers; and the error of the noise.
+        """
+        count = (len(parameters) - 1) // 3 if narrow else (len(parameters) - 2) // 2
+        steps, width, noise_error = parameters[:count] * self._total, parameters[2 * count - 1 : -2], parameters[-1]
+        places, weights = np.cumsum(steps), np.exp(np.append(0, parameters[count : 2 * count - 1]))
         weights /= weights.sum()
         width = width * steps[1:].min() if narrow else np.hypot(width * self._total, _WIDE * steps[1:].max())
         return places, weights, _normal(self._values - places, np.square(self._noise * (1 + noise_error)) + width**2)
@@ -127,9 +149,7 @@ class Axis:
         steps = 1e-5 * np.eye(len(parameters))
         slopes = np.array([self._log_density(parameters + step, True) for step in steps])
         slopes = (slopes - self._log_density(parameters, True)) / 1e-5
-        priors = np.pad(
-            np.array([_NARROW, _OUTLIERS, _NOISE_ERROR]) ** -2, (len(parameters) - 3, 0), constant_values=0.1
-        )
+        priors = np.array([3.0] * (2 * len(places) - 1) + [_NARROW] * len(places) + [_OUTLIERS, _NOISE_ERROR]) ** -2
         covariance = np.linalg.inv((slopes * self._counts) @ slopes.T + np.diag(priors))
         changes = (np.array([self._peaks(parameters + step, True)[1] for step in steps]) - shares) / 1e-5
         errors = np.sqrt(np.einsum("pk,pq,qk->k", changes, covariance, changes))
