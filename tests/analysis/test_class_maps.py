@@ -132,6 +132,10 @@ def test_a_state_that_has_both_parts_which_two_others_lack_is_no_blend(weigh):
     assert weigh(states, [300] * 4, 0.06)[1].groups == [[1], [2], [3], [4]]
 
 
+def test_a_noisy_whole_particle_is_not_explained_away_as_a_mean_of_two_that_lack_a_part(weigh):
+    assert weigh([WHOLE, LACKS_A, LACKS_B], level=0.25)[1].fewest_states == 3
+
+
 @pytest.mark.parametrize("size", [40, 60, 90])
 def test_a_small_copy_of_the_whole_particle_is_no_blend_of_two_that_lack_a_part(weigh, size):
     assert flags(weigh([WHOLE, LACKS_A, LACKS_B, WHOLE], [1000, 1000, 1000, size], 0.1)[1]).get(4) != "blend"
@@ -199,9 +203,31 @@ def test_under_a_focus_mask_a_turn_and_an_absence_are_states(weigh, known):
     assert np.linalg.norm(np.array(evidence.pairs[1].peak_angstrom) / PIXEL_ANGSTROM - PART_A) < 7
 
 
-def test_a_mask_is_seen_to_be_a_focus_mask_even_in_an_aligned_job(weigh):
-    mask, swung = ball(PART_A, 6), draw(turned(ATOMS - PART_A, (0, 20, 0)) + PART_A)
-    assert weigh([WHOLE, swung], applied=mask, mask=mask)[1].groups == [[1], [2]]
+@pytest.mark.parametrize("off_centre", [True, False], ids=["off centre", "cutting density"])
+def test_a_mask_is_seen_to_be_a_focus_mask_even_in_an_aligned_job(weigh, off_centre):
+    centre = PART_A if off_centre else np.zeros(3)
+    part = 0.3 * body(4, count=40) if off_centre else ATOMS
+    mask, maps = ball(centre, 7), [draw(turned(part, (0, angle, 0)) + centre) for angle in (0, 30)]
+    evidence, decision = weigh(maps, level=0.03, applied=mask, mask=mask)
+    assert (decision.groups, evidence.pairs[0].rotation_deg) == ([[1], [2]], 0)
+
+
+def test_under_a_focus_mask_a_slight_shift_is_no_state_but_half_the_density_is(weigh):
+    mask, maps = ball(PART_A, 6), [WHOLE, draw(ATOMS + np.array([0.2, 0, 0])), 0.5 * WHOLE]
+    assert weigh(maps, level=0.02, applied=mask, mask=mask, aligned=False)[1].groups == [[1, 2], [3]]
+
+
+def test_a_slight_change_of_occupancy_is_no_state_however_clean_the_maps(weigh):
+    assert weigh([WHOLE, 0.95 * WHOLE + 0.05 * LACKS_A], level=0.001)[1].groups == [[1, 2]]
+
+
+def test_a_gradient_of_the_background_is_no_state(weigh):
+    assert weigh([WHOLE, WHOLE + np.sin(np.arange(BOX_PX) * 2 * np.pi / BOX_PX)], level=0.05)[1].groups == [[1, 2]]
+
+
+def test_noisy_copies_of_a_nearly_symmetric_particle_are_not_turned_to_fit_their_noise(weigh):
+    evidence, _ = weigh([draw(body(symmetry="D4"))] * 4, level=0.6)
+    assert not any(pair.mirrored or pair.rotation_deg > 10 for pair in evidence.pairs)
 
 
 def test_under_a_mask_around_the_whole_particle_a_drift_is_undone(weigh):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import fft, ndimage
+from scipy.spatial.transform import Rotation
 
 from tests.core.jumpers.made_up_maps import (
     BOX_PX,
@@ -16,11 +17,11 @@ from tests.core.jumpers.made_up_maps import (
     without,
 )
 from tiltvalidation.analysis.jumpers.class_maps import weigh_class_maps
-from tiltvalidation.core.density import DensityMap
+from tiltvalidation.core.density import DensityMap, downsample
 from tiltvalidation.core.geometry import symmetry_operators
 from tiltvalidation.core.jumpers.decision import decide
 from tiltvalidation.core.jumpers.maps.result import MapSource
-from tiltvalidation.io.images.mrc import write_map
+from tiltvalidation.io.images.mrc import read_map, write_map
 
 ATOMS = body()
 WHOLE, LACKING = draw(ATOMS), draw(without(ATOMS, PART_A))
@@ -98,11 +99,19 @@ def test_a_mirrored_copy_without_symmetry_is_merged_and_named(weigh, rng, rotati
 
 
 @pytest.mark.parametrize("level", [0.003, 0.1])
-@pytest.mark.parametrize(("share", "error_deg"), [(0.5, 15), (1, 5)])
+@pytest.mark.parametrize(("share", "error_deg"), [(0.5, 15), (1, 5), (1, 12)])
 def test_a_copy_that_is_blurred_by_lost_poses_is_merged(weigh, rng, share, error_deg, level):
     lost = np.mean([draw(turned(ATOMS, each)) for each in rng.normal(0, error_deg, (40, 3))], axis=0)
     maps = WHOLE, (1 - share) * WHOLE + share * lost, LACKING
     assert is_two_copies_and_a_state(weigh(*(noisy(each, rng, level) for each in maps))[1])
+
+
+def test_a_clean_ribosome_agrees_with_its_copy_whose_poses_are_all_lost(shared, weigh, rng):
+    data = downsample(read_map(shared / "data/maps/ribosome70S_65.mrc", 5), 48).data
+    data, centre = (data - np.median(data)) / data.std(), np.full(3, 24)
+    turns = Rotation.from_rotvec(rng.normal(0, np.radians(15), (24, 3))).as_matrix()
+    lost = np.mean([ndimage.affine_transform(data, turn, centre - turn @ centre, order=1) for turn in turns], axis=0)
+    assert weigh(*(each + rng.normal(0, 0.05, data.shape) for each in (data, lost)))[0].pairs[0].score < 1
 
 
 @pytest.mark.parametrize(("factor", "verdict"), [(1.02, "same"), (0.97, "same"), (1.08, "different")])

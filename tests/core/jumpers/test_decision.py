@@ -66,6 +66,15 @@ def test_a_small_class_whose_state_is_lost_in_its_noise_is_flagged(verdicts):
     assert (decision.groups, decision.flagged[0].flag, decision.n_states) == ([[1], [2]], "small", 2)
 
 
+def test_a_noisy_class_with_a_tenth_of_the_particles_stays_in_the_count_as_a_doubt():
+    decision = decide(np.array([1000, 1000, 220]), None, evidence(3, {(1, 3): "weak"}))
+    assert (decision.n_states, decision.fewest_states) == (3, 2)
+
+
+def test_a_class_of_a_few_particles_is_no_state_even_if_its_map_differs():
+    assert decide(np.array([1000, 1000, 15]), None, evidence(3, {})).groups == [[1], [2]]
+
+
 def test_a_blend_of_maps_is_in_no_group_and_is_no_state():
     decision = decide(equal(3), None, evidence(3, {(1, 3): "same"}, [Blend(3, (1, 2), 0.6)]))
     assert (decision.groups, decision.flagged[0].between, reasons(decision)[1, 3]) == ([[1], [2]], [1, 2], "flagged")

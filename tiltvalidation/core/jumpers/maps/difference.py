@@ -36,8 +36,6 @@ class Difference:
         # The maps are matched without the places where they plainly differ, which would spread over the whole particle.
         alike = first.spectrum - (1 - weight) * outlying, second.spectrum + weight * outlying / rough_gains
         gains = matching_gains(shells, *alike, weight)
-        damping = gains / np.median(gains[shells.band(thresholds.COARSE_SHELL)])
-        self.shell = min(self.shell, last_shell_above(np.minimum(damping, 1 / damping), 1 / thresholds.MAX_DAMPING))
         half = 1 + shells.spread(np.sqrt(gains) - 1)
         one, other = first.spectrum / half, second.spectrum * half
         self.mean_spectrum, spectrum = weight * one + (1 - weight) * other, one - other
@@ -83,7 +81,10 @@ class Difference:
         rise = np.log(in_dense / overall + 1e-15) - 2 * 1.65 / np.sqrt(self.n_left)  # less two standard errors
         exponent = np.clip(2 * rise / np.log(dense / middle + 1e-6), 0, 1)
         variance = (overall / special.ndtri(0.75)) ** 2 * np.maximum(self._power / middle, 1) ** np.float32(exponent)
-        return (variance + self._error_variance * np.mean(mean[self.particle] ** 2)).astype(np.float32)
+        systematic = (
+            self._error_variance * np.mean(mean[self.particle] ** 2) + (thresholds.SYSTEMATIC_ERROR * mean) ** 2
+        )
+        return (variance + systematic).astype(np.float32)
 
     def _local_mean(self, data: np.ndarray) -> np.ndarray:
         return ndimage.gaussian_filter(data, self.shells.box_px / self.shell / 2, truncate=2.5)

@@ -80,7 +80,7 @@ def _coordinates(frame: Frame, classes: List[int]) -> Tuple[Dict[int, np.ndarray
     band, where = shells.band(int(np.median([each.shell for each in maps]))), frame.region & maps[0].inside
     gains = np.array([matching_gains(shells, maps[0].spectrum, each.spectrum, 0.5) for each in maps])
     scales = np.median(gains[:, shells.band(thresholds.COARSE_SHELL)], axis=1, keepdims=True)
-    gains = np.minimum(gains / scales, thresholds.MAX_DAMPING) * (1 if frame.cutout.focused else scales)
+    gains = gains / scales if frame.cutout.focused else gains
     spectra = np.array([each.spectrum * shells.spread(gain) for each, gain in zip(maps, gains)])
     power = sum(shells.power(each, each) for each in spectra - spectra.mean(axis=0))
     values = shells.to_map(spectra * shells.spread(band / np.sqrt(power + 1e-30)))

@@ -73,10 +73,8 @@ def _smooth_motion_score(difference: Difference, variance: np.ndarray) -> float:
     """An F test of the one smooth motion, which must also be larger than copies of one state show."""
     chi_square = np.sum((difference.motion**2 / variance)[difference.particle]) / difference.frame.order
     limit = difference.n_motions * special.fdtri(difference.n_motions, difference.n_left, 1 - thresholds.ALPHA)
-    if difference.frame.cutout.focused:
-        return float(min(np.sqrt(chi_square / limit), difference.displacement / thresholds.POSE_ERROR))
-    significance = np.sqrt(chi_square / limit / thresholds.POSE_SORTING)
-    return float(min(significance, difference.displacement / difference.error))
+    least = thresholds.POSE_ERROR if difference.frame.cutout.focused else difference.error
+    return float(min(np.sqrt(chi_square / limit), difference.displacement / least))
 
 
 def _window_score(difference: Difference, fields: np.ndarray, variance: np.ndarray) -> Tuple[float, float]:
