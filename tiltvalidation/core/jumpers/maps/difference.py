@@ -31,42 +31,28 @@ class Difference:
         overlap = first.inside & second.inside
         self.inside = overlap if overlap.any() else first.inside | second.inside
         self.shell = min(first.shell, second.shell)
-        weight, outlying, rough_gains = self._first_look(first.spectrum, second.spectrum)
+        self.mean_spectrum, spectrum, quiet = self._match(first.spectrum, second.spectrum)
 
-        # The maps are matched without the places where they plainly differ, which would spread over the whole particle.
-        alike = first.spectrum - (1 - weight) * outlying, second.spectrum + weight * outlying / rough_gains
-        gains = matching_gains(shells, *alike, weight)
-        half = 1 + shells.spread(np.sqrt(gains) - 1)
-        one, other = first.spectrum / half, second.spectrum * half
-        self.mean_spectrum, spectrum = weight * one + (1 - weight) * other, one - other
-
-        quiet = alike[0] / half - alike[1] * half
         signal, noise = shells.power(self.mean_spectrum, self.mean_spectrum), shells.power(quiet, quiet)
         noise += thresholds.SYSTEMATIC_ERROR**2 * signal + 1e-30
-        self.shell = min(
-            self.shell, last_shell_above(noise, noise[shells.band(self.shell)].max() / thresholds.POWER_RANGE)
-        )
-        band = shells.band(self.shell)
-        whitening = shells.spread(band / np.sqrt(noise))
+        lowest = noise[shells.band(self.shell)].max() / thresholds.POWER_RANGE
+        self.shell = min(self.shell, last_shell_above(noise, lowest))
+        whitening = shells.spread(shells.band(self.shell) / np.sqrt(noise))
         white = self.mean_spectrum * whitening
         self.mean, self.gradient = shells.to_map(white), shells.gradient(white)
+        self.values, outlying = shells.to_map(np.array([spectrum, spectrum - quiet]) * whitening)
+        # Neighbouring voxels share their noise, so each holds less than one independent value.
+        self.values_per_voxel = float(shells.counts[shells.band(self.shell)].sum() / self.values.size)
 
-        self.values, drift = shells.to_map(spectrum * whitening), drift_fields(self.gradient)[frame.freedom.axes]
-        nuisances = [] if frame.cutout.focused else list(drift)
-        for part in parts:
-            nuisances += list(shells.to_map(shells.by_direction() * (part * whitening)))
-        self.values -= _fit(nuisances, self.values, self.inside)
-
-        rest = self.values - shells.to_map((spectrum - quiet) * whitening)
-        blur = _fit([] if frame.cutout.focused else _blur_fields(shells, white, self.shell), rest, self.inside)
+        drift, focused = drift_fields(self.gradient)[frame.freedom.axes], frame.cutout.focused
+        by_view = [field for part in parts for field in shells.to_map(shells.by_direction() * part * whitening)]
+        self.values -= _fit([*([] if focused else drift), *by_view], self.values, self.inside)
+        blur = _fit([] if focused else _blur_fields(shells, white, self.shell), self.values - outlying, self.inside)
         self.values -= blur
-        # What the fit of the blur leaves is an error that no number of particles removes. Both are shares of density.
+        # The fit of the blur leaves an error that no number of particles removes. It is a share of the density.
         misfit = thresholds.BLUR_ERROR**2 * blur**2 / (np.mean(self.mean[self.particle] ** 2) + 1e-30)
         self.error = float(np.sqrt(thresholds.SYSTEMATIC_ERROR**2 + misfit[self.particle].mean()))
         self._error_variance = self.error**2 + self._local_mean(misfit)
-
-        # Neighbouring voxels share their noise, so each holds less than one independent value.
-        self.values_per_voxel = float(shells.counts[band].sum() / self.values.size)
         self._fit_motion(drift)
 
     def noise_variance(self, noise: np.ndarray, mean: np.ndarray) -> np.ndarray:
@@ -81,36 +67,41 @@ class Difference:
         rise = np.log(in_dense / overall + 1e-15) - 2 * 1.65 / np.sqrt(self.n_left)  # less two standard errors
         exponent = np.clip(2 * rise / np.log(dense / middle + 1e-6), 0, 1)
         variance = (overall / special.ndtri(0.75)) ** 2 * np.maximum(self._power / middle, 1) ** np.float32(exponent)
-        systematic = (
-            self._error_variance * np.mean(mean[self.particle] ** 2) + (thresholds.SYSTEMATIC_ERROR * mean) ** 2
-        )
-        return (variance + systematic).astype(np.float32)
+        variance += self._error_variance * np.mean(mean[self.particle] ** 2) + (thresholds.SYSTEMATIC_ERROR * mean) ** 2
+        return variance.astype(np.float32)
 
     def _local_mean(self, data: np.ndarray) -> np.ndarray:
         return ndimage.gaussian_filter(data, self.shells.box_px / self.shell / 2, truncate=2.5)
 
-    def _first_look(self, first: np.ndarray, second: np.ndarray) -> Tuple[float, np.ndarray, np.ndarray]:
-        """Match the maps roughly, and mark where they have structure. Return three things that the full match needs.
-
-        The first is the weight of the first map in the mean whose noise is independent of the difference's. It is
-        measured where there is least structure, since particle counts are often unknown. The second is the spectrum
-        of the part of the difference that stands out, and the third is the filter that matched the second map.
-        """
+    def _match(self, first: np.ndarray, second: np.ndarray) -> Tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Give two spectra one scale and filter. Return their mean, their difference, and that without its peaks."""
         shells, band = self.shells, self.shells.band(self.shell)
         gains = matching_gains(shells, first, second, 0.5)
+        rough = 1 + shells.spread(gains - 1)
         one, other = shells.to_map(np.array([first * shells.spread(band), second * shells.spread(band * gains)]))
-        power = ndimage.gaussian_filter((one + other) ** 2, shells.box_px / 20, truncate=2.5)
+        faint = self._find_particle(one + other, first + second * rough)
+        # The weight that makes the mean least noisy also makes its noise independent of the difference's.
+        change = (other - one)[faint].astype(float)
+        weight = float(np.clip((other[faint] @ change + 1e-60) / (change @ change + 2e-60), 0.02, 0.98))
+        # Match again without the places where the maps plainly differ, or those would spread over the whole particle.
+        size = self._local_mean((one - other) ** 2) + np.float32(1e-30)
+        excess = 1 - np.minimum(np.sqrt(thresholds.OUTLYING * np.median(size[self.particle]) / size), 1)
+        peaks = fft.rfftn((one - other) * excess)
+        alike = first - (1 - weight) * peaks, second + weight * peaks / rough
+        half = 1 + shells.spread(np.sqrt(matching_gains(shells, *alike, weight)) - 1)
+        one, other = first / half, second * half
+        return weight * one + (1 - weight) * other, one - other, alike[0] / half - alike[1] * half
+
+    def _find_particle(self, structure: np.ndarray, spectrum: np.ndarray) -> np.ndarray:
+        """Mark the particle by its `structure`, measure its local density, and return the emptier half of the map."""
+        power = ndimage.gaussian_filter(structure**2, self.shells.box_px / 20, truncate=2.5)
         middle, top = np.quantile(power[self.inside], [0.5, 0.99])
         self.particle = self.inside & (power >= thresholds.PARTICLE_LEVEL * top)
         faint = self.inside & (power <= middle)
-        whole = shells.to_map((first + second * shells.spread(gains)) * shells.spread(shells.numbers <= self.shell))
-        self._power = self._local_mean((whole - np.median(whole[faint])) ** 2) + np.float32(1e-30)
+        density = self.shells.to_map(spectrum * self.shells.spread(self.shells.numbers <= self.shell))
+        self._power = self._local_mean((density - np.median(density[faint])) ** 2) + np.float32(1e-30)
         self._quantiles = np.quantile(self._power[self.particle], [1 / 2, 2 / 3, 5 / 6])
-        change = (other - one)[faint].astype(float)
-        weight = float(np.clip((other[faint] @ change + 1e-60) / (change @ change + 2e-60), 0.02, 0.98))
-        size = self._local_mean((one - other) ** 2) + np.float32(1e-30)
-        excess = 1 - np.minimum(np.sqrt(thresholds.OUTLYING * np.median(size[self.particle]) / size), 1)
-        return weight, fft.rfftn((one - other) * excess), 1 + shells.spread(gains - 1)
+        return faint
 
     def _fit_motion(self, drift: np.ndarray) -> None:
         """Split off one smooth motion, which would otherwise pass for noise since it changes the whole particle.

@@ -6,7 +6,7 @@ word, such as a blend. "Experience" was read off RELION runs or made-up maps who
 
 # Which part of the maps is compared.
 FIRST_SHELL = 2  # Definition: the Fourier shells below it hold the background level and the ice gradient.
-COARSE_SHELL = 5  # Experience: even a class of 20 particles holds signal to here, so every comparison reaches it.
+COARSE_SHELL = 5  # Definition: low resolution ends at this shell. Every comparison reaches it.
 SHARED_FSC = 0.5  # Definition: the usual limit of resolution, at which a map holds as much noise as signal.
 FOCUS_FSC = 0.143  # Definition: the other usual limit. Under a focus mask, two states can have little in common.
 POWER_RANGE = 1000  # Experience: shells whose noise is this much under the highest hold only what leaks past a filter.
