@@ -44,7 +44,7 @@ def key_numbers(result: MapValidation) -> List[KeyNumber]:
     numbers, pixel = tilt.key_numbers(result), result.untilted_alignment.summary.map_pixel
     if result.confirmed_to_angstrom:
         numbers.insert(0, KeyNumber("Confirmed to", _angstrom(result.confirmed_to_angstrom), "a lower bound"))
-    if pixel and result.fitted_map_pixel_angstrom:
+    if pixel and _was_resized(result):
         given = f"given as {_angstrom(pixel.given_angstrom)}"
         numbers.append(KeyNumber("Fitted pixel size", _angstrom(result.fitted_map_pixel_angstrom), given))
     return numbers
