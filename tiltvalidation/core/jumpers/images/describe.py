@@ -43,7 +43,7 @@ def describe(
         data, measure, unit = -(offsets * slopes).sum(axis=-1), "magnification", 1.0
     else:
         data = pattern.data
-        measure, unit = _size(data, consensus, slopes / pixel_angstrom)
+        measure, unit = _size(data, consensus, slopes / pixel_angstrom, positions.places[-1])
     axis, follows = pattern.axis, _cause(pattern.axis, conditions)
     sizes = {"mass_share": None, "motion_angstrom": None, "magnification": None, measure: unit * positions.span}
     kind = "artefact" if follows or pattern.data is None else "occupancy" if measure == "mass_share" else "motion"
@@ -81,12 +81,13 @@ def detectable_sizes(scan: Scan, modes: Modes) -> Tuple[float, float]:
     return float(mass), float(motion)
 
 
-def _size(data: np.ndarray, consensus: np.ndarray, slopes: np.ndarray) -> Tuple[str, float]:
-    """The measure that suits a pattern, and the size in it of one unit of the pattern."""
+def _size(data: np.ndarray, consensus: np.ndarray, slopes: np.ndarray, highest: float) -> Tuple[str, float]:
+    """The measure that suits a pattern, and the size of one unit of the pattern. `highest` is the last position."""
     region = region_of(data) > _CORE
     change = data[region]
     if abs(change @ np.abs(change)) > _ONE_SIDED * (change @ change):
-        return "mass_share", float(abs(change.sum()) / consensus[region_of(consensus) > 0.5].sum())
+        whole = consensus + highest * data  # maps lack their lowest frequencies, so their sums would not measure mass
+        return "mass_share", float(abs(change @ whole[region]) / np.square(whole[region_of(whole) > 0.5]).sum())
     # A small displacement changes the map by its product with the gradient, of which one direction in three counts.
     power, steepness = local_power(data)[region], local_power(np.linalg.norm(slopes, axis=-1))[region] / 3
     return "motion_angstrom", float(np.average(np.sqrt(power / steepness), weights=power))

@@ -8,7 +8,7 @@ from scipy import ndimage
 from scipy.linalg import block_diag
 
 from tiltvalidation.core.jumpers.images.modes import Modes, gradient_of
-from tiltvalidation.core.jumpers.images.positions import Axis
+from tiltvalidation.core.jumpers.images.positions import Axis, three_states
 from tiltvalidation.core.jumpers.images.residuals import Residuals
 from tiltvalidation.core.jumpers.images.sample import filter_shells, shell_correlation, voxel_offsets
 from tiltvalidation.core.jumpers.images.search import Scan
@@ -16,6 +16,8 @@ from tiltvalidation.core.jumpers.images.search import Scan
 # A variation must add this share to the noise variance. Two equal states then lie one standard deviation of the noise
 # apart, and no classification could sort more than 69% of their particles rightly.
 _LEAST_EXCESS = 0.25
+# Refinement about doubles the excess of a real lead, and adds little to one that noise gave.
+_CONFIRMED = 1.6
 # The map of a variation is never exact, and what it misses comes back as at most this share of its excess variance.
 _LEFT_OVER = 0.05
 # A variation's map is refined where its local power is over about this share of its peak.
@@ -45,7 +47,7 @@ def find_patterns(
     maps: List[np.ndarray] = []
     while True:
         scan = Scan(modes.scores(residuals), modes.groups, n_independent)
-        least = max(_LEAST_EXCESS, float(np.median(scan.least_excess)))
+        least = max(_LEAST_EXCESS, _CONFIRMED * float(np.median(scan.least_excess)))
         if scan.lead is None:
             break
         data = _refine(residuals, modes.map_of(scan.grow(scan.lead)))
@@ -58,18 +60,18 @@ def find_patterns(
             break
     coordinates = residuals.coordinates()
 
-    def measured(mixing: np.ndarray, maps: List[np.ndarray]) -> List[Pattern]:
-        """The magnification, and these combinations of the patterns. A higher coordinate means more density."""
+    def measured(mixing: np.ndarray, maps: List[np.ndarray]) -> Tuple[np.ndarray, List[Pattern]]:
+        """The magnification and these combinations of the patterns, turned so that more density counts upwards."""
         signs = [1 if np.vdot(data, np.abs(data)) > 0 else -1 for data in maps]
-        values, noise = coordinates.along(np.linalg.inv(block_diag(1, np.diag(signs) @ mixing)).T)
+        mixing = np.diag(signs) @ mixing
+        values, noise = coordinates.along(np.linalg.inv(block_diag(1, mixing)).T)
         axes = (Axis(*each, n_independent) for each in zip(values.T, noise.T))
-        return list(map(Pattern, [None, *(sign * data for sign, data in zip(signs, maps))], axes))
+        return mixing, list(map(Pattern, [None, *(sign * data for sign, data in zip(signs, maps))], axes))
 
-    mixing, maps = _unmix(maps, _invisible_changes(consensus) if maps else [])
-    patterns = measured(mixing, maps)
+    mixing, patterns = measured(*_unmix(maps, _invisible_changes(consensus) if maps else []))
     edges = _triangle_edges(patterns[1:])
     if edges is not None:
-        patterns = measured(edges @ mixing, list(np.tensordot(edges, maps, 1)))
+        _, patterns = measured(edges @ mixing, list(np.tensordot(edges, [each.data for each in patterns[1:]], 1)))
     return _independent(sorted(patterns, key=lambda pattern: -pattern.axis.excess), least), scan
 
 
@@ -158,28 +160,26 @@ def _unmix(maps: List[np.ndarray], invisible: List[np.ndarray]) -> Tuple[np.ndar
 
 
 def _triangle_edges(patterns: List[Pattern]) -> Optional[np.ndarray]:
-    """If two patterns in one place span three states, the two shortest steps between those states. Shape (2, 2)."""
-    if len(patterns) != 2 or min(each.axis.excess for each in patterns) < _BEND * max(
-        each.axis.excess for each in patterns
-    ):
+    """If two patterns span three states, the steps (2, 2) from one of them to the others that overlap least.
+
+    Along any other axes, one state would lie between two positions, and be taken for two.
+    """
+    excesses = [pattern.axis.excess for pattern in patterns]
+    if len(patterns) != 2 or min(excesses) < _BEND * max(excesses):
         return None
-    threes = [each.axis.positions.continuous is False and len(each.axis.positions.shares) == 3 for each in patterns]
-    if not any(threes):
+    corners = three_states(patterns[0].axis, patterns[1].axis)
+    if corners is None:
         return None
-    order = [0, 1] if threes[0] else [1, 0]
-    first, second = (patterns[index].axis for index in order)
-    heights, explained = first.fit_function(second)
-    corners = np.column_stack([first.positions.places, heights])
-    sides = np.roll(corners, 1, axis=0) - np.roll(corners, -1, axis=0)
-    lengths = np.linalg.norm(sides / [np.median(first.noise), np.median(second.noise)], axis=1)
-    return np.delete(sides, lengths.argmax(), axis=0)[:, order] if explained > _ON_THE_CURVE else None
+    choices = [np.delete(corners - corner, index, axis=0) for index, corner in enumerate(corners)]
+    return min(choices, key=lambda steps: _overlap(*np.tensordot(steps, [each.data for each in patterns], 1)))
 
 
-def _apart(first: Optional[np.ndarray], second: Optional[np.ndarray]) -> bool:
-    if first is None or second is None:  # magnification changes the whole particle
-        return False
-    powers = local_power(first).ravel(), local_power(second).ravel()
-    return bool(powers[0] @ powers[1] < _APART * np.linalg.norm(powers[0]) * np.linalg.norm(powers[1]))
+def _overlap(first: Optional[np.ndarray], second: Optional[np.ndarray]) -> float:
+    """The correlation of two patterns' local powers. A magnification changes the whole particle."""
+    if first is None or second is None:
+        return 1.0
+    one, other = local_power(first).ravel(), local_power(second).ravel()
+    return float(one @ other / (np.linalg.norm(one) * np.linalg.norm(other)))
 
 
 def _independent(patterns: List[Pattern], least_excess: float) -> List[Pattern]:
@@ -193,7 +193,7 @@ def _independent(patterns: List[Pattern], least_excess: float) -> List[Pattern]:
         on_a_curve = any(
             share > _ON_THE_CURVE
             and stronger.axis.positions.continuous is not False
-            and not _apart(pattern.data, stronger.data)
+            and _overlap(pattern.data, stronger.data) > _APART
             for share, stronger in zip(explained, kept)
         )
         left_over = _LEFT_OVER * sum(stronger.axis.excess for stronger in kept)

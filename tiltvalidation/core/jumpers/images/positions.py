@@ -19,6 +19,8 @@ _NOISE_ERROR = 0.03
 _OUTLIERS = 0.02
 # The standard error of an even share that no number of particles removes: states lose poses at slightly unequal rates.
 _MODEL_ERROR = 0.008
+# Two peaks that are so many standard deviations of the noise apart show a dip between them.
+_RESOLVED = 2.5
 _RIDGE = 0.003
 _MOST_PEAKS = 5
 _GRID_POINTS = 61
@@ -163,6 +165,26 @@ class Axis:
         return Positions(
             True, self.grid @ halves, np.full(2, 0.5), np.zeros(2), (self._on_grid @ halves)[self._bin], span
         )
+
+
+def three_states(first: Axis, second: Axis) -> Optional[np.ndarray]:
+    """The places (3, 2) of three narrow, well separated peaks in the plane of two axes, if they explain the particles."""
+    values, noise = np.column_stack([first.values, second.values]), np.column_stack([first.noise, second.noise])
+    fits = []
+    for turn in (0, 1 / 6):
+        angles = 2 * np.pi * (np.arange(3) / 3 + turn)
+        places = np.column_stack([np.cos(angles), np.sin(angles)]) * values.std(axis=0)
+        shares, spread = np.full(3, 1 / 3), 1.0
+        for _ in range(30):
+            squares = np.square((values[:, None] - places) / noise[:, None]).sum(axis=2)
+            members = shares * (np.exp(-squares / (2 * spread)) + 1e-30)
+            members /= members.sum(axis=1, keepdims=True)
+            places = members.T @ (values / noise**2) / (members.T @ noise**-2)
+            shares, spread = members.mean(axis=0), (members * squares).sum() / values.size
+        fits.append((spread, places))
+    spread, places = min(fits, key=lambda fit: fit[0])
+    gap = np.linalg.norm((places - np.roll(places, 1, axis=0)) / np.median(noise, axis=0), axis=1).min()
+    return places if gap > _RESOLVED and spread < 1 + (_NARROW * gap) ** 2 else None
 
 
 def mixture_shares(likelihood: np.ndarray, shares: np.ndarray, counts: Optional[np.ndarray] = None) -> np.ndarray:

@@ -4,9 +4,9 @@ from typing import Tuple
 
 import numpy as np
 
-# A group is a lead if its variance is so many standard errors over its null's. Noise gives one in about half of all
-# data sets, so a lead must then be confirmed.
-_LEAD_DEVIATIONS = 4.2
+# A group is a lead if its variance is so many standard errors over its null's. The groups hold some 10,000 independent
+# directions, and noise takes one of them so far in a few data sets in a hundred. A lead must then still be confirmed.
+_LEAD_DEVIATIONS = 4.8
 # The null is not exact: errors of pose, of the CTF and of the consensus add up to about this share of its variance.
 _NULL_ERROR = 0.1
 # A group must also add this share to the variation's signal. Smaller gains come from how the signal varies with the
@@ -39,7 +39,7 @@ class Scan:
         Groups are added one by one for as long as they covary significantly with the variation so far. The variation
         therefore stays as local as the data allow, and takes in next to no noise.
         """
-        penalty = 3 + 2 * np.log(len(self._groups))  # the chi-square of three modes that no group of noise reaches
+        penalty = 8 + 2 * np.log(len(self._groups))  # a chi-square of three modes that noise seldom reaches
         basis = self._new_directions(self._groups[lead], np.empty((0, len(self._null)), np.float32))
         rows, remaining = self._groups.reshape(-1, len(self._null)), self.null_within + 100 * _ridge(self.null_within)
         known = np.empty((len(rows), 0), np.float32)
