@@ -6,7 +6,7 @@ import math
 from pathlib import Path
 from typing import List, Optional
 
-from pwem.objects import SetOfClasses3D, SetOfParticles, SetOfVolumes, Volume
+from pwem.objects import SetOfClasses3D, SetOfParticles, SetOfVolumes, Volume, VolumeMask
 from pyworkflow.object import Boolean, Integer, Pointer
 from pyworkflow.protocol import LEVEL_ADVANCED, Form, params
 
@@ -46,8 +46,11 @@ class ProtTiltValJumpers(ProtTiltValBase):
 
     *outputClasses*: one class for each state, with its merged map, followed by the classes that belong to no state.
     *outputVolumes*: the merged maps.
+    *outputState01*, *outputState01Volume*, ...: each state's particles and map, ready to refine.
     *outputStable*, *outputJumping*: the particles that stayed with their state, and those that did not.
-    *outputLargestState*, *outputLargestVolume*: the particles and the map of the largest state, ready to refine.
+    *outputLargestState*, *outputLargestVolume*: the particles and the map of the largest state.
+    *outputGoodParticles*, *outputStartingMaps*, *outputFocusMask*, *numberOfClasses*: if the images show a hidden state
+    or a continuum, the inputs of the next classification. *outputDivided* then sorts the examined particles by state.
     *numberOfStates*, *converged*, *convergenceIteration*: values that later forms can point to.
     """
 
@@ -61,6 +64,13 @@ class ProtTiltValJumpers(ProtTiltValBase):
         "outputJumping": SetOfParticles,
         "outputLargestState": SetOfParticles,
         "outputLargestVolume": Volume,
+        "outputState01": SetOfParticles,
+        "outputState01Volume": Volume,
+        "outputGoodParticles": SetOfParticles,
+        "outputStartingMaps": SetOfVolumes,
+        "outputFocusMask": VolumeMask,
+        "outputDivided": SetOfClasses3D,
+        "numberOfClasses": Integer,
         "numberOfStates": Integer,
         "converged": Boolean,
         "convergenceIteration": Integer,
@@ -142,10 +152,10 @@ class ProtTiltValJumpers(ProtTiltValBase):
             params.PointerParam,
             pointerClass="VolumeMask",
             allowsNull=True,
-            condition="useMaps",
+            condition="useMaps or useImages",
             expertLevel=LEVEL_ADVANCED,
             label="Mask",
-            help="Compare the maps inside this mask. By default, the job's own.",
+            help="Look for differences inside this mask. By default, the job's own.",
         )
         addOption(form, "symmetry", JumperOptions, "symmetry", expertLevel=LEVEL_ADVANCED)
         addOption(form, "useImages", JumperOptions, "use_images", expertLevel=LEVEL_ADVANCED)
@@ -243,14 +253,14 @@ class ProtTiltValJumpers(ProtTiltValBase):
     def _writeMask(self, run: RelionRun) -> Optional[str]:
         """The form's mask or else the run's, on the grid of the class maps."""
         mask = self.mask.get() or run.mask()
-        if mask is None or not self.useMaps:
+        if mask is None or not (self.useMaps or self.useImages):
             return None
         particles, path = run.particles().get(), filePath(self._getExtraPath("mask.mrc"))
         writeMask(mask, path, particles.getXDim(), particles.getSamplingRate())
         return path
 
     def _getOptions(self) -> JumperOptions:
-        mask = self.mask.get() if self.useMaps else None
+        mask = self.mask.get() if self.useMaps or self.useImages else None
         return dataclasses.replace(readOptions(self, JumperOptions), mask=mask and filePath(mask.getFileName()))
 
     def _getRun(self) -> Optional[RelionRun]:
