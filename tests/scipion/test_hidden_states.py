@@ -25,6 +25,7 @@ def test_relion_separates_the_hidden_state_and_each_state_can_be_refined(project
         "referenceMask": output(first, "outputFocusMask"),
     }
     settings = {**WITHOUT_ALIGNMENT, "maskDiameterA": 210, "initialLowPassFilterA": 20, "numberOfIterations": 2}
+    settings["extraParams"] += " --ctf_corrected_ref"  # the plugin leaves it out, as RELION 4 assumes it
     again = run(project, ProtRelionClassify3D, numberOfClasses=2, **inputs, **settings)
     second = run(project, ProtTiltValJumpers, inputProtocol=again)
     assert second.numberOfStates.get() == 2 and not hasattr(second, "outputFocusMask")

@@ -119,7 +119,8 @@ def _state_number(result: JumperResult) -> KeyNumber:
     if result.n_states is None:
         return KeyNumber("States", "a continuum" if variation.has_continuum(result) else "cannot be told", detail)
     if _n_hidden(result):
-        return KeyNumber("States", str(len(result.states)), f"the classes separate {result.n_states}")
+        undecided = "or a continuum; " * variation.may_be_continuum(result)
+        return KeyNumber("States", str(len(result.states)), f"{undecided}the classes separate {result.n_states}")
     return KeyNumber("States", _state_count(result), detail)
 
 
@@ -232,6 +233,8 @@ def _why_grouped(result: JumperResult) -> str:
         return f"Only {classes_named(result.groups[0])} can be judged, so there was nothing to compare it with."
     if len(result.groups) == 1:
         return f"Judged by {BASES[decision.basis]}, {classes_named(result.groups[0])} are one state."
+    if result.unresolved:
+        return f"Judged by {BASES[decision.basis]}, the classes that differ are {_groups(result)}."
     return f"Judged by {BASES[decision.basis]}, the states are classes {_groups(result)}."
 
 

@@ -78,7 +78,7 @@ def findings(result: JumperResult, images: ImageEvidence) -> str:
     told = [index for index in images.real() if index not in result.unresolved[:1]]
     clauses = "; ".join(what_varies(images.variations[index]) for index in told)
     found = f"The images {'also ' * bool(result.unresolved)}show that {clauses}. " if told else ""
-    nothing = "They show nothing more" if images.real() else "The images show no real variation"
+    nothing = f"{'They' if told else 'The images'} show {'nothing more' if images.real() else 'no real variation'}"
     return f"{found}{nothing}, though {detection_limit(images)} would have shown."
 
 
