@@ -61,9 +61,10 @@ def demo(args: Namespace) -> None:
     truth = tv.TiltImageOptions()
     files = tv.simulate_tilt_images(args.out / "pairs", truth)
     stage = tv.TiltOptions(truth.tilt_deg, truth.axis_deg)
+    with_images = tv.ClassificationOptions(images=True)
     results = {
         "tilt": tv.validate_maps(files.untilted, files.tilted, [files.map], stage, progress=sys.stderr.isatty()),
-        "jumpers": tv.analyse_jumpers(tv.simulate_classification(args.out / "classification")),
+        "jumpers": tv.analyse_jumpers(tv.simulate_classification(args.out / "classification", with_images)),
     }
     for name, result in results.items():
         tv.save_result(result, args.out / name)

@@ -117,7 +117,7 @@ def _conditions(particles: Particles, rotations: np.ndarray, symmetry: str) -> D
 
 
 def _grid(images: ImageSource, origins_angstrom: np.ndarray, diameter_angstrom: Optional[float]) -> Grid:
-    field = float(images.box_px * images.pixel_angstrom.min())
+    field = images.width_angstrom
     if diameter_angstrom:
         field = min(field, _MARGIN * diameter_angstrom + 2 * float(np.quantile(np.abs(origins_angstrom), 0.95)))
     return Grid(field, min(_SHELLS, int(field / images.pixel_angstrom.max() / 2) - 1))

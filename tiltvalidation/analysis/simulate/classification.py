@@ -20,8 +20,8 @@ MISASSIGNED = 0.003  # the share of particles that land in a class at random
 def simulate_classification(folder: AnyPath, options: Optional[ClassificationOptions] = None) -> Path:
     """Write a made-up 3D classification in RELION's format, whose true states are known.
 
-    The classes of the particles are drawn at random, and no images are made. The class maps are 40 voxels wide, at
-    8 angstroms a voxel.
+    The classes of the particles are drawn at random. With ``options.images``, the last iteration also has poses and
+    noisy images of a made-up particle, of which each state lacks another part.
 
     Parameters
     ----------

@@ -66,7 +66,8 @@ def fit_of_classes(sample: Sample, consensus: np.ndarray, classes: np.ndarray, e
     fit = _fit(_products_with(sample, consensus, each))
     shared = _shared_detail(sample, fit.good, each)
     usual = shared.mean()
-    if usual < _SURELY * shared.std() / np.sqrt(len(shared)):  # noise fits a consensus that was made from it, too
+    # Noise fits a consensus that was made from it, but not the map of other images. Blank images fit nothing.
+    if usual < max(_SURELY * shared.std() / np.sqrt(len(shared)), 1e-6):
         return fit._replace(good=np.zeros(len(sample), bool))
     for number in np.unique(classes[classes > 0]):
         members = classes == number

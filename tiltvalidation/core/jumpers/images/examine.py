@@ -16,6 +16,8 @@ from tiltvalidation.core.jumpers.images.sample import Sample
 
 # With fewer good images, the consensus holds too much of each image's own noise.
 FEWEST_IMAGES = 200
+# Coarser images hold the particle's outline and little more.
+_FEWEST_SHELLS = 7
 # A combination of positions with a smaller share than this can come from the errors of the fit alone.
 _LEAST_SHARE = 0.04
 
@@ -37,7 +39,7 @@ def examine(sample: Sample, labels: Labels, focus: Optional[np.ndarray], each: C
 
     Gives None if too few of the images show any common structure. `each` is `map`, or a parallel form of it.
     """
-    if len(sample) < FEWEST_IMAGES:
+    if len(sample) < FEWEST_IMAGES or sample.grid.n_shells < _FEWEST_SHELLS:
         return None
     consensus = find_consensus(sample)
     fit = fit_of_classes(sample, consensus, labels.classes, each)
