@@ -23,6 +23,7 @@ from tiltvalidation.core.tilt.symmetry import GROUPS, likeliest_group
 
 _LEAST_OUTLIERS = 5  # from which a symmetry can be told
 _LEAST_GAIN = 0.03  # the share of all pairs that another symmetry must turn from outliers into consistent pairs
+_FEW_OUTLIERS = 0.3  # well under the half that the least symmetry, a two-fold axis, would give
 _AXIS_SPACING_DEG = 9.0  # between the trial tilts that stand in for a measured one
 _SCREENED_PAIRS = 100
 _ON_AXIS_DEG = 15.0  # the median view; uniform ones lie twice as far from the four-fold axes of a cube
@@ -44,6 +45,10 @@ class Reading:
     @property
     def has_signal(self) -> bool:
         return self.measurement.p_value <= self.options.significance
+
+    @property
+    def kappa(self) -> float:
+        return self.measurement.estimate.kappa if self.measurement.estimate else 0.0
 
     @property
     def n_consistent(self) -> float:
@@ -107,6 +112,12 @@ def with_found_symmetry(reading: Reading) -> Reading:
     if group is None or group in reading.origin.settings:
         return reading
     other = read_poses(reading.untilted, reading.tilted, reading.partners, [group], reading.options, len(GROUPS))
+    # A wrong group can also take in outliers, by making the cluster broader. The right one leaves it as tight.
+    if outlying.mean() < 0.5 and other.kappa < reading.kappa / 2:
+        return reading
+    # Misaligned top views differ by any turn about the axis, so they fit any higher fold of it.
+    if outlying.mean() < _FEW_OUTLIERS and (reading.measurement.twist, other.measurement.twist) == ("expected", "free"):
+        return reading
     return other if other.n_consistent - reading.n_consistent >= _LEAST_GAIN * len(outlying) else reading
 
 

@@ -22,8 +22,9 @@ _SCREENED_PAIRS, _SCREENED_STARTS, _RIVALS = 32, 48, 4
 _START_KAPPAS = (15.0, 200.0)  # broad enough to find a cluster from one pair, and narrow enough to tell mates apart
 _RIVAL_SHARE = 0.4  # of the best log likelihood; a cluster with less is no copy of the best one
 # By how many standard errors the best cluster must lead (Vuong's test), if it has the expected twist and if not.
-_LEAD, _LEAD_IF_TURNED = 3.0, 5.0
+_LEAD, _LEAD_IF_TURNED = 2.6, 5.0
 _LEAD_NATS = math.log(1000)
+_MOST_NATS_A_PAIR = 1.0  # so that a few outliers, which one cluster happens to reach, do not swamp the test
 
 
 def settle_twist(mates: Mates, found: Clusters, turn_deg: Optional[float]) -> Tuple[Clusters, bool]:
@@ -41,9 +42,11 @@ def settle_twist(mates: Mates, found: Clusters, turn_deg: Optional[float]) -> Tu
     turns = np.where(
         models.twist_kappa[:, 0] >= LEAST_TWIST_KAPPA, _off_deg(models.centre[:, 0].T, turn_deg or 0.0), 360
     )
-    errors = (by_pair[best] - by_pair).std(axis=1) * math.sqrt(mates.n_pairs)
-    lead = np.maximum((_LEAD if turns[best] <= SMALL_TURN_DEG else _LEAD_IF_TURNED) * errors, _LEAD_NATS)
-    tied = (totals[best] - totals <= lead) & (totals >= _RIVAL_SHARE * totals[best])
+    leads = np.clip(by_pair[best] - by_pair, -_MOST_NATS_A_PAIR, _MOST_NATS_A_PAIR)
+    needed = (
+        (_LEAD if turns[best] <= SMALL_TURN_DEG else _LEAD_IF_TURNED) * leads.std(axis=1) * math.sqrt(mates.n_pairs)
+    )
+    tied = (leads.sum(axis=1) <= np.maximum(needed, _LEAD_NATS)) & (totals >= _RIVAL_SHARE * totals[best])
     if not tied.any():
         return found, False
     nearest = np.flatnonzero(tied & (turns <= turns[tied].min() + SMALL_TURN_DEG))
