@@ -27,6 +27,7 @@ _FEW_OUTLIERS = 0.3  # well under the half that the least symmetry, a two-fold a
 _AXIS_SPACING_DEG = 9.0  # between the trial tilts that stand in for a measured one
 _SCREENED_PAIRS = 100
 _ON_AXIS_DEG = 15.0  # the median view; uniform ones lie twice as far from the four-fold axes of a cube
+_TIPPED_ERRORS = 4.0
 _MOST_MATES_FOR_AXIS = 48  # with more, every view is near some axis
 
 
@@ -149,14 +150,24 @@ def with_mended_rows(reading: Reading) -> Reading:
 
 
 def _lies_on_axis(source: PosePairs, tilt_deg: float) -> bool:
-    """Whether the untilted particles are seen along the main symmetry axis, and the tilted ones from further off it.
+    """Whether the untilted particles are seen along the main symmetry axis, and the tilt tips that axis one way.
 
     All such particles look alike, so shuffled partners agree as well as true ones even if the map is right.
     """
-    axes = source.operators[:, :, 2] if source.order <= _MOST_MATES_FOR_AXIS else np.eye(3)[2:]
-    views = (poses[:_SCREENED_PAIRS, 2] for poses in (source.untilted, source.tilted))
-    before, after = (np.degrees(np.arccos(np.median(np.abs(own @ axes.T).max(axis=1).clip(max=1)))) for own in views)
-    return bool(before <= _ON_AXIS_DEG and after**2 - before**2 >= (tilt_deg / 2) ** 2)
+    if source.order > _MOST_MATES_FOR_AXIS:
+        return False
+
+    def axis_in_images(poses: np.ndarray) -> np.ndarray:
+        copies = poses[:_SCREENED_PAIRS] @ source.operators[:, :, 2].T
+        nearest = copies[np.arange(len(copies)), :, np.abs(copies[:, 2]).argmax(axis=1)]
+        return nearest * np.sign(nearest[:, 2:])
+
+    before, after = axis_in_images(source.untilted), axis_in_images(source.tilted)
+    moves = (after - before)[:, :2]
+    usual = np.median(moves, axis=0)
+    error = np.median(np.hypot(*(moves - usual).T)) / math.sqrt(len(moves))  # about the standard error of that median
+    tipped = np.hypot(*usual) >= max(abs(math.sin(math.radians(tilt_deg))) / 2, _TIPPED_ERRORS * error)
+    return bool(tipped and np.median(before[:, 2]) >= math.cos(math.radians(_ON_AXIS_DEG)))
 
 
 def _measure_shifted(source: PosePairs, options: TiltOptions) -> Measurement:
