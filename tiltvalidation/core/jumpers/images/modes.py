@@ -121,7 +121,7 @@ def _particle_voxels(consensus: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     Every other voxel is enough, as on a chessboard, because the map holds nothing in the corners of its transform.
     """
     power = ndimage.gaussian_filter(np.square(np.maximum(consensus, 0)), 1.0).ravel() * (offsets.sum(axis=1) % 2)
-    count = max(np.count_nonzero(power > _EDGE_POWER * np.quantile(power, 0.999)) // _N_PATCHES, 1) * _N_PATCHES
+    count = max(int(np.sum(power > _EDGE_POWER * np.quantile(power, 0.999))) // _N_PATCHES, 1) * _N_PATCHES
     return np.argsort(-power, kind="stable")[:count]
 
 
@@ -144,7 +144,8 @@ def gradient_of(data: np.ndarray) -> List[np.ndarray]:
 
 def _spread_out(places: np.ndarray, operators: np.ndarray, count: int) -> Tuple[np.ndarray, float]:
     """So many of the places, each as far as can be from the earlier ones and their mates, and their spacing."""
-    chosen, away = [], np.full(len(places), np.inf)
+    chosen: List[np.ndarray] = []
+    away = np.full(len(places), np.inf)
     while len(chosen) < min(count, len(places)):
         chosen.append(places[away.argmax()])
         away = np.minimum(away, np.linalg.norm(places[:, None] - operators @ chosen[-1], axis=2).min(axis=1))

@@ -48,9 +48,10 @@ def find_patterns(
     while True:
         scan = Scan(modes.scores(residuals), modes.groups, n_independent)
         least = max(_LEAST_EXCESS, _CONFIRMED * float(np.median(scan.least_excess)))
-        if scan.lead is None:
+        weights = scan.strongest()
+        if weights is None:
             break
-        data = _refine(residuals, modes.map_of(scan.grow(scan.lead)))
+        data = _refine(residuals, modes.map_of(weights))
         *earlier, excess = residuals.coordinates().excess()
         if excess < least + _LEFT_OVER * sum(earlier):
             residuals.drop_pattern()

@@ -119,7 +119,10 @@ class Axis:
         """First guesses of the places and weights: even steps, and equal shares, each settled by k-means."""
         cumulative, starts = np.cumsum(self.density), []
         low, high = (float(np.interp(share, cumulative, self.grid)) for share in (0.02, 0.98))
-        for places in (np.linspace(low, high, count), np.interp((np.arange(count) + 0.5) / count, cumulative, self.grid)):
+        for places in (
+            np.linspace(low, high, count),
+            np.interp((np.arange(count) + 0.5) / count, cumulative, self.grid),
+        ):
             for _ in range(10):
                 members = np.eye(count)[np.abs(self.grid[:, None] - places).argmin(axis=1)] * self.density[:, None]
                 weights = members.sum(axis=0) + 1e-9

@@ -54,8 +54,8 @@ class Sample:
         return self.grid.field_angstrom / self.box_px
 
     def take(self, rows: np.ndarray) -> "Sample":
-        arrays = (array[rows] for array in (self.values, self.gain, self.rotations, self.halves))
-        return Sample(self.grid, *arrays, self.symmetry)
+        values, gain, rotations, halves = (each[rows] for each in (self.values, self.gain, self.rotations, self.halves))
+        return Sample(self.grid, values, gain, rotations, halves, self.symmetry)
 
     def projector(self, data: np.ndarray) -> Projector:
         """The slices of a working map."""

@@ -1,12 +1,14 @@
 """Finds the combination of modes along which the residuals vary more than their nulls do."""
 
-from typing import Tuple
+from typing import Optional, Tuple
 
 import numpy as np
 
 # A group is a lead if its variance is so many standard errors over its null's. The groups hold some 10,000 independent
 # directions, and noise takes one of them so far in a few data sets in a hundred. A lead must then still be confirmed.
 _LEAD_DEVIATIONS = 4.8
+# So many of the best groups are grown, if they reach this share of a lead's excess, until one has this many times it.
+_LEADS_TRIED, _NEAR_LEAD, _BEYOND_DOUBT = 6, 0.75, 4.0
 # The null is not exact: errors of pose, of the CTF and of the consensus add up to about this share of its variance.
 _NULL_ERROR = 0.1
 # A group must also add this share to the variation's signal. Smaller gains come from how the signal varies with the
@@ -30,10 +32,24 @@ class Scan:
         squares = np.square(scores[1, :_FOR_KURTOSIS] @ np.einsum("gi,gim->mg", directions, groups))
         errors = np.sqrt(2 / n_independent) * squares.std(axis=0) / (squares.mean(axis=0) + 1e-30)
         self.least_excess = np.hypot(np.expm1(_LEAD_DEVIATIONS * errors), _NULL_ERROR)  # of each group
-        margins = (ratios - 1) / self.least_excess
-        self.lead = int(margins.argmax()) if margins.max() > 1 else None
+        self._margins = (ratios - 1) / self.least_excess
 
-    def grow(self, lead: int) -> np.ndarray:
+    def strongest(self) -> Optional[np.ndarray]:
+        """The weights of the modes in the strongest variation, or None if noise explains every group.
+
+        A large motion shows only faintly in any one group, and may not grow from the best, so several are tried.
+        """
+        best, found = 1.0, None
+        for lead in np.argsort(-self._margins)[:_LEADS_TRIED]:
+            if self._margins[lead] < _NEAR_LEAD or best > _BEYOND_DOUBT:
+                break
+            weights = self._grow(lead)
+            margin = (weights @ self._real @ weights - 1) / self.least_excess[lead]
+            if margin > best:
+                best, found = margin, weights
+        return found
+
+    def _grow(self, lead: int) -> np.ndarray:
         """The weights of the modes in the variation that a group leads to.
 
         Groups are added one by one for as long as they covary significantly with the variation so far. The variation

@@ -34,8 +34,8 @@ def decide_from_images(sizes: np.ndarray, images: ImageEvidence, maps: Optional[
         alike[first.number - 1, second.number - 1] = 1 - differing + min(first.good, second.good) ** -0.5
     doubted = [pair for pair in _unconfirmed(images, maps) if alike[pair[0] - 1, pair[1] - 1] >= 1 - _MIXED]
     surely = _group(alike, numbers)
-    for first, second in doubted:
-        alike[first - 1, second - 1] = alike[second - 1, first - 1] = 0
+    for one, other in doubted:
+        alike[one - 1, other - 1] = alike[other - 1, one - 1] = 0
     groups = _group(alike, numbers)
     countable = bool(groups) and (not continuum or len(groups) == _count_discrete(images) > 1)
     return Decision(

@@ -82,7 +82,7 @@ def _match(fields: Sequence[Field], couples: np.ndarray, stage: Stage, trials: S
     for index in np.argsort(-scores.max(axis=0), kind="stable").tolist():
         flat, tilted = couples[index]
         if fits[flat] < _FITS and fits[tilted] < _FITS:
-            best = scores[:, index].argmax()
+            best = int(scores[:, index].argmax())
             overlay = Overlay(fields[flat], fields[tilted], trials[best], shifts[best, index])
             overlay.restage(stage)
             related = fit_alone(overlay, stage) > _ODDS + math.log(len(couples)) / 2
