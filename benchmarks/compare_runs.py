@@ -28,10 +28,10 @@ def write_job(folder: Path, n_particles: int, n_classes: int, box_px: int) -> No
     folder.mkdir()
     same, own = np.random.default_rng(0), np.random.default_rng(n_classes)
     pixel = states[0].pixel_angstrom * states[0].box_px / box_px
-    for index in range(n_classes):
-        data = ndimage.zoom(states[index % N_STATES].data, box_px / states[0].box_px, order=1)
+    for k in range(n_classes):
+        data = ndimage.zoom(states[k % N_STATES].data, box_px / states[0].box_px, order=1)
         noisy = data + own.standard_normal(data.shape, np.float32)
-        tv.write_map(folder / f"run_it025_class{index + 1:03d}.mrc", tv.DensityMap(noisy, pixel))
+        tv.write_map(folder / f"run_it025_class{k + 1:03d}.mrc", tv.DensityMap(noisy, pixel))
     state, rows = same.integers(N_STATES, size=n_particles), np.arange(n_particles)
     copies = np.bincount(np.arange(n_classes) % N_STATES)[state]
     index = np.where(own.random(n_particles) < MISPLACED, rows % n_classes, state + N_STATES * own.integers(copies))
@@ -50,7 +50,7 @@ def write_job(folder: Path, n_particles: int, n_classes: int, box_px: int) -> No
     order = own.permutation(n_particles)
     blocks = {
         "optics": {f"rln{label}": [value] for label, value in {**optics, "AmplitudeContrast": 0.1}.items()},
-        "particles": {f"rln{label}": values[order] for label, values in columns.items()},
+        "particles": {f"rln{label}": np.asarray(values)[order] for label, values in columns.items()},
     }
     write_star(folder / "run_it025_data.star", blocks)
 

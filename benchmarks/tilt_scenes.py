@@ -100,7 +100,7 @@ class AxisScene:
 
     def draw(self, rng: np.random.Generator, mirrored: bool) -> Tuple[Particles, Particles]:
         """The number of pairs, kappa and the share of outliers vary from one call to the next."""
-        n, kappa, outliers = rng.choice([30, 100, 300]), rng.choice([30, 175, 2000]), rng.choice([0, 0.2])
+        n, kappa, outliers = int(rng.choice([30, 100, 300])), int(rng.choice([30, 175, 2000])), rng.choice([0, 0.2])
         slants = np.sqrt(rng.random(n)) * self.spread_deg
         views = rotations_from_euler(np.column_stack([rng.uniform(0, 360, n), slants, rng.uniform(0, 360, n)]))
         stage, operators = stage_rotation(self.tilt_deg, AXIS_DEG + 180 * mirrored), symmetry_operators(self.symmetry)

@@ -12,7 +12,7 @@ import itertools
 import shutil
 import subprocess
 from pathlib import Path
-from typing import Iterator, List, Optional, Tuple
+from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 import numpy as np
 
@@ -21,8 +21,22 @@ from benchmarks.rough_runs import LOCAL_SEARCH, SOURCES, Scene, even_continuum, 
 from tiltvalidation.core.jumpers.images.result import Variation
 
 ONE, BETAGAL = {"whole": 1.0}, "beta-galactosidase"
-ALIGNED = {"search": LOCAL_SEARCH, "particles": 2500, "iterations": 8, "box_px": 40, "snr": 0.15, "classes": 3}
-REAL_NOISE = {"real_noise": True, "box_px": 64, "particles": 4000, "snr": 0.06, "classes": 3, "iterations": 12}
+ALIGNED: Dict[str, Any] = {
+    "search": LOCAL_SEARCH,
+    "particles": 2500,
+    "iterations": 8,
+    "box_px": 40,
+    "snr": 0.15,
+    "classes": 3,
+}
+REAL_NOISE: Dict[str, Any] = {
+    "real_noise": True,
+    "box_px": 64,
+    "particles": 4000,
+    "snr": 0.06,
+    "classes": 3,
+    "iterations": 12,
+}
 RUNS = [
     Scene("one state", "chain", ONE),
     Scene("one state, junk", "70S", ONE, junk=0.2),
@@ -56,7 +70,7 @@ class Truth:
     def __init__(self, folder: Path, particle_file: str) -> None:
         with (folder / "truth.csv").open() as stream:
             rows = np.array([(row["state"], row["lost_pose"]) for row in csv.DictReader(stream)], int)
-        self.state, self.lost = rows[tv.read_particles(particle_file, images=True).images.indices].T
+        self.state, self.lost = rows[_images_of(particle_file).indices].T
         self.shares = np.bincount(self.state)[1:] / np.count_nonzero(self.state)
 
 
@@ -155,13 +169,13 @@ def shapes(args: argparse.Namespace) -> None:
     """Two positions with a minority of 10% to 50%, and even continua, of a hinge or of a part."""
     rng, told, errors = np.random.default_rng(args.seed), [], []
     for number, source in zip(range(args.count or 60), itertools.cycle(["chain", "70S", "GroEL", BETAGAL, "80S"])):
-        continuum, minority = number % 3 == 2, rng.choice([0.1, 0.2, 0.3, 0.4, 0.5])
+        continuum, minority = number % 3 == 2, float(rng.choice([0.1, 0.2, 0.3, 0.4, 0.5]))
         change = f"A{rng.uniform(8, 18):.0f}" if number % 3 else f"hinge{rng.uniform(8, 14):.0f}"
         states = even_continuum(rng.uniform(12, 20)) if continuum else {"whole": 1 - minority, change: minority}
         scene = Scene("shape", source, states, particles=5000, junk=float(rng.choice([0, 0.1])))
         result, truth = _examine(args, scene, 2000 + number)
         print(number, source, "continuum" if continuum else states, describe(result), flush=True)
-        found = (result.variation or [None])[0]
+        found = next(iter(result.variation or []), None)
         if found and found.variance_ratio >= WELL_MEASURED:
             wrong_count = not continuum and found.shares is not None and len(found.shares) != 2
             told.append(None if found.continuous is None else found.continuous == continuum and not wrong_count)
@@ -217,7 +231,7 @@ def again(args: argparse.Namespace) -> None:
                 for k in range(count)
             ]
         )
-        purity = ", ".join(f"{row.max() / max(row.sum(), 1):.0%} state {row.argmax() + 1}" for row in table)
+        purity = ", ".join(f"{row.max() / row.sum().clip(1):.0%} state {row.argmax() + 1}" for row in table)
         print(
             f"{scene.name}: {len(first.groups)} of {len(scene.states)} states, then {second.n_states}: {purity}",
             flush=True,
@@ -241,14 +255,17 @@ def _examine(args: argparse.Namespace, scene: Scene, number: int) -> Tuple[tv.Ju
 
 def _examine_file(path: Path, folder: Path, symmetry: str) -> tv.JumperResult:
     """Examines a particle file as two classes that are alike."""
-    particles = tv.read_particles(path, images=True)
-    names = [
-        f"{index + 1}@{path.resolve().parent / stack}"
-        for stack, index in zip(particles.images.stacks, particles.images.indices)
-    ]
+    particles, images = tv.read_particles(path, images=True), _images_of(str(path))
+    names = [f"{index + 1}@{path.resolve().parent / stack}" for stack, index in zip(images.stacks, images.indices)]
     columns = {"rlnClassNumber": np.arange(particles.count) % 2 + 1, "rlnImageName": np.array(names)}
     tv.write_particles(folder / "classes.star", particles, path, columns)
     return tv.analyse_jumpers(folder / "classes.star", tv.JumperOptions(symmetry=symmetry))
+
+
+def _images_of(particle_file: str) -> tv.Images:
+    images = tv.read_particles(particle_file, images=True).images
+    assert images is not None
+    return images
 
 
 def _population_error(found: Optional[Variation], minority: float) -> Optional[Tuple[float, bool]]:

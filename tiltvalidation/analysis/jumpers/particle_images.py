@@ -97,7 +97,7 @@ def _choose(particles: Particles, classes: np.ndarray, most: int) -> Tuple[np.nd
     copies = np.arange(len(rows)) - starts[images]
     chosen = np.argsort(copies + np.random.default_rng(1).random(len(rows)))[:most]
     rows, copies = rows[chosen], copies[chosen]
-    keys = [particles.ctf and particles.ctf.defocus_u_angstrom, particles.optics_groups]
+    keys = [particles.ctf.defocus_u_angstrom if particles.ctf else None, particles.optics_groups]
     order = np.lexsort([rows, *(key[rows] for key in keys if key is not None), copies])
     return rows[order], np.unique(names[rows[order]], return_inverse=True)[1]
 

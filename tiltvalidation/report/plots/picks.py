@@ -39,10 +39,12 @@ def _draw(geometry: PickGeometry, figure: Figure) -> None:
         ):
             face = colour if filled else "none"
             handles += field.plot(*shown.T, "o", label=label, color=colour, mfc=face, mew=0.8, ms=marker_size)
-    ends = np.stack([area.untilted_px[area.partners[:, 0]], area.tilted_px[area.partners[:, 1]]], axis=1)
-    field.add_collection(LineCollection(list(ends), colors=style.INK, lw=0.6))
-    offsets.plot(*(ends[:, 1] - ends[:, 0]).T, "o", color=style.BLUE, ms=3, mew=0)
-    reach = 1.1 * np.abs(ends[:, 1] - ends[:, 0]).max() + 1
+    first: np.ndarray = area.untilted_px.take(area.partners.T[0], axis=0)
+    second: np.ndarray = area.tilted_px.take(area.partners.T[1], axis=0)
+    moves: np.ndarray = second - first
+    field.add_collection(LineCollection(list(zip(first, second)), colors=style.INK, lw=0.6))
+    offsets.plot(*moves.T, "o", color=style.BLUE, ms=3, mew=0)
+    reach = 1.1 * float(abs(moves).max()) + 1
     offsets.set(xlim=(-reach, reach), ylim=(-reach, reach))
     angle = np.radians(geometry.axis_line_deg + geometry.turn_deg)
     for axes in (field, offsets):

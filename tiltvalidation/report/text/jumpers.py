@@ -24,7 +24,7 @@ _MOST_FLAGS = 3  # that get a sentence each
 
 def explain(result: JumperResult) -> Explanation:
     images = result.examined
-    in_doubt = result.provisional or result.options.groups or _doubted(result) or result.unresolved
+    in_doubt = any([result.provisional, result.options.groups, _doubted(result), result.unresolved])
     # Without the images, one state may only mean that the classes failed to separate any.
     in_doubt = in_doubt or variation.may_be_continuum(result) or (not images and len(result.groups) < 2)
     return Explanation(
