@@ -62,7 +62,7 @@ def draw_variations(images: ImageEvidence, indices: List[int], figure: Figure) -
         edges = {"top": row * ROW_INCHES + 0.25, "bottom": height - (row + 1) * ROW_INCHES + 0.05}
         (sides,) = style.panels(figure, left=0.02, right=style.WHOLE - 4.3, **edges)
         _draw_difference(sides, body, profile.difference)
-        style.name_axes(sides, title=f"{index + 1}. {variation.kind.capitalize()}, seen along z, y and x")
+        style.name_axes(sides, title=f"{variation.kind.capitalize()}, seen along z, y and x")
         (spread,) = style.panels(figure, left=4.9, top=edges["top"], bottom=edges["bottom"] + 0.35)
         _draw_distribution(spread, variation, profile)
     handles = [

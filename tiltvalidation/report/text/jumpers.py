@@ -319,12 +319,13 @@ def _how_to_resolve(result: JumperResult) -> str:
     if variation.has_continuum(result):
         return (
             "Use a method for continuous change, such as multi-body refinement or 3D variability analysis, with the "
-            "focus mask in next/. That folder also holds the particles and maps of the continuum's halves."
+            "focus mask. It is in next/ (in Scipion, among the outputs), with the particles and maps of the "
+            "continuum's halves."
         )
     n_classes = sum(state.population is not None for state in result.states)
     return (
         f"Classify again into {n_classes} classes, without alignment, from the particles, starting maps and focus mask "
-        "in next/. That folder also holds the examined particles, divided by state."
+        "in next/ (in Scipion, among the outputs). The examined particles are there too, divided by state."
     )
 
 
