@@ -91,9 +91,7 @@ def main() -> None:
             print(markdown_table(header, beside_relion(args.shared.resolve(), work)))
         if args.only != "relion":
             cost = analyse(make_huge(work / "huge"), work / "huge/out")
-            print(
-                f"A million particles in box {HUGE_BOX_PX}: {cost.wall_s:.0f} s, {cost.cpu_s:.0f} CPU s, {cost.peak_mb:.0f} MB"
-            )
+            print(f"A million particles: {cost.wall_s:.0f} s, {cost.cpu_s:.0f} CPU s, {cost.peak_mb:.0f} MB")
             print(cost.output)
 
 

@@ -7,7 +7,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.text import Text
 
 import tiltvalidation as tv
-from tests.report.results import MAKERS, MARKUP, names_in_manual, result
+from tests.report.results import MAKERS, MARKUP, jumpers, names_in_manual, result
 from tiltvalidation.core.errors import InputError
 from tiltvalidation.report.figures import FIGURE_FORMATS, figure_bytes, new_figure
 
@@ -52,7 +52,7 @@ def test_every_figure_draws_without_a_warning_and_with_all_its_text_inside(name,
     [
         ("validated", ["equal_area", "equal_area_zoom", "cone", "probability", "micrographs", "views"]),
         ("noise", ["equal_area", "equal_area_zoom", "probability"]),
-        ("cleaned", ["class_maps", "difference_maps"]),
+        ("cleaned", ["states", "class_maps", "difference_maps"]),
         ("alignment", []),
     ],
 )
@@ -113,3 +113,10 @@ def test_a_figure_file_is_the_same_on_every_run(file_format):
     first, second = (figure_bytes(tv.draw_figure(result("plan"), "plan"), file_format) for _ in range(2))
     assert first == second
     assert first.startswith({"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<?xml"}[file_format])
+
+
+def test_the_report_of_frozen_classes_leaves_out_what_migration_cannot_show():
+    found = jumpers(mixing=0)
+    reported = [name for name, plot in tv.figures_of(found).items() if plot.reported]
+    assert found.n_states == 3
+    assert reported == ["states", "convergence", "flow", "class_maps", "difference_maps"]

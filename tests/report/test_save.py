@@ -37,7 +37,7 @@ def test_a_stored_result_gives_the_same_self_contained_report(name, tmp_path):
     assert tv.explain(result(name)).headline in page.text
     assert not page.tags & {"script", "link", "iframe"}
     assert "url(" not in page.text
-    assert len(page.links) == len(tv.figures_of(result(name)))
+    assert len(page.links) == sum(plot.reported for plot in tv.figures_of(result(name)).values())
     for link in page.links:
         kind, svg = link.split(",")
         assert kind == "data:image/svg+xml;base64"

@@ -147,6 +147,8 @@ class ProtTiltValJumpers(ProtTiltValBase):
         addOption(form, "cutoff", JumperOptions, "cutoff", expertLevel=LEVEL_ADVANCED)
         addOption(form, "minStability", JumperOptions, "min_stability", expertLevel=LEVEL_ADVANCED)
         addOption(form, "useMaps", JumperOptions, "use_maps", expertLevel=LEVEL_ADVANCED)
+        addOption(form, "useImages", JumperOptions, "use_images", expertLevel=LEVEL_ADVANCED)
+        addOption(form, "maxImages", JumperOptions, "max_images", condition="useImages", expertLevel=LEVEL_ADVANCED)
         form.addParam(
             "mask",
             params.PointerParam,
@@ -158,8 +160,6 @@ class ProtTiltValJumpers(ProtTiltValBase):
             help="Look for differences inside this mask. By default, the job's own.",
         )
         addOption(form, "symmetry", JumperOptions, "symmetry", expertLevel=LEVEL_ADVANCED)
-        addOption(form, "useImages", JumperOptions, "use_images", expertLevel=LEVEL_ADVANCED)
-        addOption(form, "maxImages", JumperOptions, "max_images", condition="useImages", expertLevel=LEVEL_ADVANCED)
 
     def _defineWorkflow(self, form: Form) -> None:
         form.addSection("Workflow")

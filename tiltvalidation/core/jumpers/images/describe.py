@@ -5,7 +5,7 @@ from typing import Dict, Optional, Tuple
 import numpy as np
 
 from tiltvalidation.core.jumpers.images.modes import Modes, gradient_of
-from tiltvalidation.core.jumpers.images.patterns import Pattern, local_power, region_of
+from tiltvalidation.core.jumpers.images.patterns import Pattern, local_power, region_of, smooth
 from tiltvalidation.core.jumpers.images.positions import Axis, Positions, interval
 from tiltvalidation.core.jumpers.images.result import CAUSES, Profile, Variation
 from tiltvalidation.core.jumpers.images.sample import voxel_offsets
@@ -18,6 +18,8 @@ _ONE_SIDED = 0.45
 _MOST = 0.5
 # The core of a pattern's region, where its power is over about an eighth of its peak.
 _CORE = 0.7
+# Its rim, where the power falls to about a hundredth. A part's mass reaches that far.
+_RIM = 0.15
 # No group of modes fits a real change exactly. The best one catches about this share of its signal.
 _CAUGHT = 1 / 3
 
@@ -86,8 +88,11 @@ def _size(data: np.ndarray, consensus: np.ndarray, slopes: np.ndarray, highest: 
     region = region_of(data) > _CORE
     change = data[region]
     if abs(change @ np.abs(change)) > _ONE_SIDED * (change @ change):
-        whole = consensus + highest * data  # maps lack their lowest frequencies, so their sums would not measure mass
-        return "mass_share", float(abs(change @ whole[region]) / np.square(whole[region_of(whole) > 0.5]).sum())
+        # Maps lack their lowest frequencies, so the change's own sum would be no mass. Its local share of the map is.
+        whole = consensus + highest * data
+        share = smooth(data * whole) / (local_power(whole) + 1e-30)
+        mass = np.maximum(whole - np.median(whole), 0) * (region_of(whole) > _RIM)
+        return "mass_share", float(abs(np.sum(share * mass * (region_of(data) > _RIM))) / mass.sum())
     # A small displacement changes the map by its product with the gradient, of which one direction in three counts.
     power, steepness = local_power(data)[region], local_power(np.linalg.norm(slopes, axis=-1))[region] / 3
     return "motion_angstrom", float(np.average(np.sqrt(power / steepness), weights=power))

@@ -77,10 +77,10 @@ def find_patterns(
 
 
 def local_power(data: np.ndarray) -> np.ndarray:
-    return _smooth(np.square(data))
+    return smooth(np.square(data))
 
 
-def _smooth(data: np.ndarray) -> np.ndarray:
+def smooth(data: np.ndarray) -> np.ndarray:
     return ndimage.gaussian_filter(data, 1.5)
 
 
@@ -146,7 +146,7 @@ def _unmix(maps: List[np.ndarray], invisible: List[np.ndarray]) -> Tuple[np.ndar
     for first, second in itertools.combinations(range(len(maps)), 2):
         one, other = (maps[index] / np.linalg.norm(maps[index]) for index in (first, second))
         # The local power of any mixture of the two follows from three local products.
-        products = np.array([_smooth(x).ravel() for x in (one * one, 2 * one * other, other * other)])
+        products = np.array([smooth(x).ravel() for x in (one * one, 2 * one * other, other * other)])
         angles = np.radians(np.arange(0, 180, 2))
         mixtures = np.column_stack([np.cos(angles), np.sin(angles)])
         terms = mixtures[:, [0, 0, 1]] * mixtures[:, [0, 1, 1]]

@@ -171,7 +171,7 @@ class Axis:
 
 
 def three_states(first: Axis, second: Axis) -> Optional[np.ndarray]:
-    """The places (3, 2) of three narrow, well separated peaks in the plane of two axes, if they explain the particles."""
+    """The places (3, 2) of three narrow, well separated peaks in the plane of two axes, if they fit the particles."""
     values, noise = np.column_stack([first.values, second.values]), np.column_stack([first.noise, second.noise])
     fits = []
     for turn in (0, 1 / 6):
