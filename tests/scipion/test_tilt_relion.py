@@ -10,6 +10,7 @@ from emtable import Table
 from pwem.protocols import ProtImportParticles, ProtUnionSet
 from relion.convert import writeSetOfParticles
 from relion.protocols import ProtRelionClassify3D, ProtRelionReconstruct
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from tests.scipion import windows
@@ -114,7 +115,10 @@ def followed(project, pairs, refinement):
 
 
 def correlation(volume, density):
-    return np.corrcoef(mrcfile.read(volume.getFileName().split(":")[0]).ravel(), density.data.ravel())[0, 1]
+    """Near the particle: so few images leave holes in Fourier space, which fill the solvent with chance ripples."""
+    near = ndimage.gaussian_filter(MAP.data + mirror(MAP).data, 1.5)
+    inside = near > 0.05 * near.max()
+    return np.corrcoef(mrcfile.read(volume.getFileName().split(":")[0])[inside], density.data[inside])[0, 1]
 
 
 def test_the_protocol_and_the_shell_both_recover_the_tilt_and_the_axis(project, pairs, folder, tmp_path):
