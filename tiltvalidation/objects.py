@@ -1,9 +1,9 @@
-"""Scipion objects that point at stored results. The class says which forms and viewers accept one."""
+"""Scipion objects for stored results and the focus mask. The class says which forms and viewers accept one."""
 
 from pathlib import Path
 from typing import Any, Optional, Set
 
-from pwem.objects import EMObject
+from pwem.objects import EMObject, VolumeMask
 from pyworkflow.object import String
 
 from tiltvalidation.analysis.results import load_result
@@ -40,3 +40,11 @@ class TiltValTiltResult(TiltValResult):
 
 class TiltValJumperResult(TiltValResult):
     """A jumper analysis."""
+
+
+class TiltValFocusMask(VolumeMask):
+    """A mask around the places where the particles differ.
+
+    Scipion copies a plain `VolumeMask` of the selected run into every mask field of a new form, including hidden ones.
+    As RELION's second reference mask it would flatten those places. A subclass is used only where the user chooses it.
+    """

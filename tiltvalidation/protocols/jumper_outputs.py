@@ -5,7 +5,7 @@ from typing import Any, Dict, List, Mapping, Optional, Tuple
 
 import numpy as np
 from pwem.constants import ALIGN_2D, ALIGN_PROJ, NO_INDEX
-from pwem.objects import SetOfParticles, SetOfVolumes, VolumeMask
+from pwem.objects import SetOfParticles, SetOfVolumes
 from pyworkflow.object import Boolean, Integer, Pointer, String
 
 from tiltvalidation.analysis.jumpers.class_maps import group_map_name
@@ -33,6 +33,7 @@ from tiltvalidation.io.images.layout import read_layout
 from tiltvalidation.io.output import AnyPath
 from tiltvalidation.io.particles import read_particles
 from tiltvalidation.io.relion.particles import read_poses
+from tiltvalidation.objects import TiltValFocusMask
 from tiltvalidation.protocols.protocol_base import ProtTiltValBase
 
 
@@ -163,7 +164,7 @@ class JumperOutputs:
         labels = {number: f"state {number}" for number in paths}
         return {
             "outputStartingMaps": self._volumeSet("Starting", "starting maps", paths, labels, pixel),
-            "outputFocusMask": _labelled(newVolume(self._nextFile(MASK_FILE), pixel, VolumeMask), "focus mask"),
+            "outputFocusMask": _labelled(newVolume(self._nextFile(MASK_FILE), pixel, TiltValFocusMask), "focus mask"),
             "numberOfClasses": Integer(len(paths)),
         }
 

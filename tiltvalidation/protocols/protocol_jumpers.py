@@ -6,7 +6,7 @@ import math
 from pathlib import Path
 from typing import List, Optional
 
-from pwem.objects import SetOfClasses3D, SetOfParticles, SetOfVolumes, Volume, VolumeMask
+from pwem.objects import SetOfClasses3D, SetOfParticles, SetOfVolumes, Volume
 from pyworkflow.object import Boolean, Integer, Pointer
 from pyworkflow.protocol import LEVEL_ADVANCED, Form, params
 
@@ -21,7 +21,7 @@ from tiltvalidation.core.jumpers.job import may_be_earlier_run
 from tiltvalidation.core.jumpers.options import JumperOptions
 from tiltvalidation.core.jumpers.result import JumperResult
 from tiltvalidation.io.images.mrc import read_map
-from tiltvalidation.objects import TiltValJumperResult
+from tiltvalidation.objects import TiltValFocusMask, TiltValJumperResult
 from tiltvalidation.protocols.forms import addOption, readOptions
 from tiltvalidation.protocols.jumper_outputs import JumperOutputs
 from tiltvalidation.protocols.protocol_base import ProtTiltValBase
@@ -68,7 +68,7 @@ class ProtTiltValJumpers(ProtTiltValBase):
         "outputState01Volume": Volume,
         "outputGoodParticles": SetOfParticles,
         "outputStartingMaps": SetOfVolumes,
-        "outputFocusMask": VolumeMask,
+        "outputFocusMask": TiltValFocusMask,
         "outputDivided": SetOfClasses3D,
         "numberOfClasses": Integer,
         "numberOfStates": Integer,
