@@ -1,4 +1,4 @@
-"""Results that release 1.0 stored still open whole: their keys are promises."""
+"""Results that releases 1.0 and 1.1 stored still open whole: their keys are promises."""
 
 import tarfile
 from pathlib import Path
@@ -6,53 +6,92 @@ from pathlib import Path
 import pytest
 
 import tiltvalidation as tv
-from tests.fixtures.make_results import ARCHIVE, COMMANDS
 from tiltvalidation.analysis.results import kind_of
+
+ARCHIVES = {"1.0": "results-format-1.tar.xz", "1.1": "results-1.1.tar.xz"}
+KINDS = ["tilt", "map", "alignment", "comparison", "directions", "plan", "refinement", "jumpers"]
+NAMES = {"1.0": KINDS, "1.1": [*KINDS, "runs", "picks"]}  # each is named for its kind, but "picks" is a tilt result
 
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stored")
-    with tarfile.open(ARCHIVE) as archive:
-        for member in archive:
-            path = Path(folder, member.name)
-            path.parent.mkdir(exist_ok=True)
-            path.write_bytes(archive.extractfile(member).read())
-    return {kind: tv.load_result(folder / kind) for kind in COMMANDS}
+    """The results by release, then by name."""
+    results = {}
+    for release, file in ARCHIVES.items():
+        folder = tmp_path_factory.mktemp("stored")
+        with tarfile.open(Path(__file__).parents[1] / "fixtures" / file) as archive:
+            for member in archive:
+                path = Path(folder, member.name)
+                path.parent.mkdir(exist_ok=True)
+                path.write_bytes(archive.extractfile(member).read())
+        results[release] = {name: tv.load_result(folder / name) for name in NAMES[release]}
+    return results
 
 
-@pytest.mark.parametrize("kind", COMMANDS)
-def test_each_kind_gives_its_report_and_every_figure(stored, kind, tmp_path):
-    result = stored[kind]
+@pytest.mark.parametrize(("release", "name"), [(release, name) for release in NAMES for name in NAMES[release]])
+def test_each_kind_gives_its_report_and_every_figure(stored, release, name, tmp_path):
+    result = stored[release][name]
     tv.save_report(result, tmp_path, ["svg"])
-    assert kind_of(result) == kind
+    assert kind_of(result) == name.replace("picks", "tilt")
     assert "<h1" in (tmp_path / "report.html").read_text(encoding="utf-8")
     drawn = {path.stem for path in tmp_path.glob("figures/*.svg")}
-    assert drawn == set(tv.figures_of(result)) and (drawn or kind == "alignment")
+    assert drawn == set(tv.figures_of(result)) and (drawn or name == "alignment")
 
 
-def test_the_validations_have_their_values(stored):
-    angles, images = stored["tilt"], stored["map"]
+@pytest.mark.parametrize(("release", "tilt_deg"), [("1.0", 9.415), ("1.1", 9.568)])
+def test_the_validations_have_their_values(stored, release, tilt_deg):
+    angles, images = stored[release]["tilt"], stored[release]["map"]
     assert (angles.verdict, angles.n_pairs, angles.pairs.consistent.sum()) == ("validated", 60, 55)
     assert (angles.kappa, angles.paper.kappa) == pytest.approx((139.3345, 17.1041), abs=1e-4)
-    assert (images.verdict, round(images.tilt_deg, 3), images.best_map.box_px) == ("validated", 9.415, 48)
+    assert (images.verdict, round(images.tilt_deg, 3), images.best_map.box_px) == ("validated", tilt_deg, 48)
     assert images.untilted_alignment.particles.rotations.shape == (30, 3, 3)
     assert [ranked.label for ranked in tv.compare_results([angles, images], ["a", "b"]).ranking] == ["b", "a"]
 
 
-def test_the_jumper_analysis_has_its_values_and_can_be_regrouped(stored):
-    result = stored["jumpers"]
+def test_the_matched_picks_and_the_confirmed_resolution_have_their_values(stored):
+    picks, images = stored["1.1"]["picks"], stored["1.1"]["map"]
+    assert (picks.n_pairs, picks.pairing.method, picks.pairing.n_unpaired_tilted) == (64, "coordinates", 16)
+    assert (picks.pairing.geometry.n_areas, round(picks.pairing.geometry.tilt_deg, 2)) == (3, 10.48)
+    assert (images.confirmed_to_angstrom, images.fitted_map_pixel_angstrom) == pytest.approx((15.484, 5.002), abs=1e-3)
+    assert images.examples.pictures.shape == (3, 4, 48, 48)
+    assert stored["1.0"]["map"].confirmed_to_angstrom is None
+
+
+def test_the_jumper_analysis_has_its_values(stored):
+    result = stored["1.0"]["jumpers"]
     assert (result.groups, result.convergence_iteration, result.moved_fraction["10"]) == ([[1, 3], [2]], 6, 0.31)
     assert (result.paper.groups, result.particles.jumping.sum()) == ([[1, 3], [2]], 5)
+
+
+def test_the_hidden_state_has_its_values(stored):
+    result = stored["1.1"]["jumpers"]
+    variation = result.images.variations[0]
+    assert (result.convergence_iteration, [state.classes for state in result.states]) == (6, [[1, 2], []])
+    assert (variation.kind, variation.separated, variation.continuous) == ("occupancy", False, False)
+    assert [round(population.share, 3) for population in result.images.populations] == [0.515, 0.485]
+    assert result.images.population_maps.shape == (2, 44, 44, 44)
+
+
+@pytest.mark.parametrize("release", ARCHIVES)
+def test_the_jumper_analysis_can_be_regrouped(stored, release):
+    result = stored[release]["jumpers"]
     assert tv.regroup(result, tv.JumperOptions(window=4)).groups == result.groups
 
 
-def test_the_other_kinds_have_their_values(stored):
-    assert (stored["alignment"].n_particles, round(stored["alignment"].scores.mean(), 2)) == (30, 108.43)
-    assert [ranked.label for ranked in stored["comparison"].ranking] == ["map", "tilt"]
-    assert (stored["directions"].statistics.n, round(stored["directions"].statistics.kappa, 3)) == (60, 17.104)
-    assert (stored["plan"].n_pairs, stored["plan"].recommended_tilt_deg) == (97, 20)
-    assert [(step.iteration, step.score.verdict) for step in stored["refinement"].steps] == [
+def test_the_comparison_of_runs_has_its_values(stored):
+    (repeats,) = stored["1.1"]["runs"].repeats
+    assert [(state.found_by, state.n_agreed) for state in repeats.states] == [(["a", "b"], 344), (["a", "b"], 156)]
+    assert (repeats.more_classes, (repeats.agreed == 2).sum()) == ("spare_classes", 156)
+
+
+@pytest.mark.parametrize(("release", "score"), [("1.0", 108.43), ("1.1", 108.66)])
+def test_the_other_kinds_have_their_values(stored, release, score):
+    results = stored[release]
+    assert (results["alignment"].n_particles, round(results["alignment"].scores.mean(), 2)) == (30, score)
+    assert [ranked.label for ranked in results["comparison"].ranking] == ["map", "tilt"]
+    assert (results["directions"].statistics.n, round(results["directions"].statistics.kappa, 3)) == (60, 17.104)
+    assert (results["plan"].n_pairs, results["plan"].recommended_tilt_deg) == (97, 20)
+    assert [(step.iteration, step.score.verdict) for step in results["refinement"].steps] == [
         (0, "validated"),
         (1, "validated"),
     ]
