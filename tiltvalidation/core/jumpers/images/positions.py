@@ -17,10 +17,12 @@ _DECISIVE = 9.0
 _NOISE_ERROR = 0.03
 # At most this share of the particles are allowed to fit no peak: junk and lost poses that passed for good.
 _OUTLIERS = 0.02
-# The standard error of an even share that no number of particles removes: states lose poses at slightly unequal rates.
-_MODEL_ERROR = 0.008
+# The standard error of a share that no number of particles removes. On simulations a minority comes out up to two
+# points too small, because its particles fit the consensus less well than the majority's.
+_MODEL_ERROR = 0.01
 # Two peaks that are so many standard deviations of the noise apart show a dip between them.
 _RESOLVED = 2.5
+# A power of a coordinate is damped if the noise leaves less than this share of it visible.
 _RIDGE = 0.003
 _MOST_PEAKS = 5
 _GRID_POINTS = 61
@@ -201,7 +203,7 @@ def mixture_shares(likelihood: np.ndarray, shares: np.ndarray, counts: Optional[
 
 def interval(share: float, error: float) -> Tuple[float, float]:
     """The 95% interval of a share with this standard error."""
-    reach = 1.96 * np.hypot(error, _MODEL_ERROR * 2 * np.sqrt(max(share * (1 - share), 0)))
+    reach = 1.96 * np.hypot(error, _MODEL_ERROR)
     return max(float(share - reach), 0.0), min(float(share + reach), 1.0)
 
 
