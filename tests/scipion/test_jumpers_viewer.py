@@ -162,7 +162,7 @@ def test_another_choice_shows_its_effect_without_the_job_s_files(viewer, analysi
         windows.type_into(form, "window", "")
         windows.press(viewer, "tryChoice")
         assert windows.text_of(form, "verdict") == verdict
-        assert f"Groups: {groups}\n" in windows.text_of(form, "effect")
+        assert f"States: {groups}\n" in windows.text_of(form, "effect")
     finally:
         shutil.move(away, job)
 
