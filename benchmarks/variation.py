@@ -130,7 +130,7 @@ def describe(result: tv.JumperResult) -> str:
         hidden = "" if each.separated or each.kind == "artefact" else ", hidden"
         return f"{each.kind} {shape}{'?' * (each.continuous is None)}{hidden} ({each.variance_ratio:.1f})"
 
-    return "; ".join(map(one, result.variation or [])) or "none"
+    return "not examined" if result.variation is None else "; ".join(map(one, result.variation)) or "none"
 
 
 def runs(args: argparse.Namespace) -> None:
@@ -197,12 +197,23 @@ def experimental(args: argparse.Namespace) -> None:
         result = _examine_file(args.experimental / f"{name}.star", args.work, symmetry)
         print(f"{name}.star in {symmetry}: {describe(result)}")
     aligned, job = args.work / "aligned", args.work / "picks"
-    if not (job / "run_it015_data.star").exists():
+    if not (job / "run_it008_data.star").exists():
+        shutil.copy(args.experimental / "picks.mrcs", args.work)
         options = tv.AlignOptions(symmetry="D2")
         tv.save_result(
             tv.align_particles(args.experimental / "picks.star", args.experimental / "full.mrc", options), aligned
         )
-        _classify(args.experimental, aligned / "particles.star", args.experimental / "full.mrc", job, "D2", 4, 15, 200)
+        _classify(
+            args.experimental,
+            aligned / "particles.star",
+            args.experimental / "full.mrc",
+            job,
+            "D2",
+            3,
+            8,
+            200,
+            [*LOCAL_SEARCH.split(), "--firstiter_cc", "--ini_high", "30"],
+        )
     result = tv.analyse_jumpers(job)
     print(f"All picks: {result.groups}, {result.decision.flagged}, {describe(result)}")
 
@@ -219,7 +230,7 @@ def again(args: argparse.Namespace) -> None:
         tv.save_result(first, folder / "result", report=False)
         files, job, count = folder / "result/next", folder / "Class3D/job002", len(first.states)
         symmetry, diameter = first.maps.source.symmetry, first.maps.source.diameter_angstrom or 0
-        mask = ["--solvent_mask", str(files / "focus_mask.mrc")]
+        mask = ["--skip_align", "--solvent_mask", str(files / "focus_mask.mrc")]
         _classify(
             folder, files / "particles.star", files / "starting_maps.star", job, symmetry, count, 8, diameter, mask
         )
@@ -284,18 +295,18 @@ def _classify(
     classes: int,
     iterations: int,
     diameter: float,
-    more: Optional[List[str]] = None,
+    more: List[str],
 ) -> None:
-    """RELION's 3D classification without alignment."""
+    """RELION's 3D classification. `more` says how it aligns."""
     job.mkdir(parents=True, exist_ok=True)
     settings = (
-        f"--K {classes} --iter {iterations} --sym {symmetry} --particle_diameter {diameter} --skip_align --ctf "
+        f"--K {classes} --iter {iterations} --sym {symmetry} --particle_diameter {diameter} --ctf "
         "--ctf_corrected_ref --tau2_fudge 4 --flatten_solvent --zero_mask --norm --scale --preread_images "
         "--dont_combine_weights_via_disc --random_seed 1"
     )
     files = ["--i", particles.resolve(), "--ref", reference.resolve(), "--o", job.resolve() / "run"]
     subprocess.run(
-        ["relion_refine", *map(str, files), *settings.split(), *(more or [])],
+        ["relion_refine", *map(str, files), *settings.split(), *more],
         cwd=project,
         check=True,
         stdout=subprocess.DEVNULL,

@@ -162,9 +162,10 @@ def test_a_difference_that_follows_the_optics_group_is_an_artefact(tmp_path, str
     assert (result.groups, result.n_states) == ([[1, 2]], 1)
 
 
-def test_a_wholly_different_structure_is_a_state_and_not_junk(tmp_path):
-    states = draw([0.75, 0.25])
-    result = analyse(write_job(tmp_path, [WHOLE, phantom_blobs(4)], states, states + 1))
+@pytest.mark.parametrize(("other", "share"), [(phantom_blobs(4), 0.25), (WHOLE[NEAREST[:60]], 0.12)])
+def test_another_structure_or_half_of_the_particle_is_a_state_and_not_junk(tmp_path, other, share):
+    states = draw([1 - share, share])
+    result = analyse(write_job(tmp_path, [WHOLE, other], states, states + 1))
     assert (result.groups, result.decision.flagged) == ([[1], [2]], [])
 
 

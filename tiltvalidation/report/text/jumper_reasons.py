@@ -28,7 +28,7 @@ FLAGS = {
     "poor": "has a map too poor to judge, as junk gives",
     "blend": "is a blend of two states",
     "junk": "is mostly junk",
-    "lost_poses": "is mostly particles whose poses are lost",
+    "lost_poses": "is mostly particles with lost poses, or junk that resembles them",
 }
 PAIR_REASONS = {
     "same_particles": "The images show the same kinds of particle in both.",

@@ -19,9 +19,11 @@ _MOST_GOOD = 2 / 3
 # Good particles, and classes of them, show at least this much detail: what is left if two poses in five are lost.
 _GOOD_DETAIL = 0.65
 _LARGE_PART_LEFT = 0.6
+# A class that lacks a large part loses detail and outline in step. Aligned junk keeps more of the outline.
+_IN_STEP = 0.9
 # A structure of its own has at least this share of the usual detail, and so many times what the consensus explains.
 # Half of the particle has half the detail, of which the consensus explains half.
-_OWN_DETAIL, _UNEXPLAINED = 0.4, 1.6
+_OWN_DETAIL, _UNEXPLAINED = 0.4, 1.4
 # The standard errors by which the images must agree with each other before anything is concluded from them.
 _SURELY = 5
 # Each half of fewer images leaves most of the map's transform without data.
@@ -32,7 +34,7 @@ class Fit(NamedTuple):
     """How strongly each image shows a map. The arrays are (n,), and a typical good particle has amplitude 1."""
 
     outline: np.ndarray  # the amplitude of the coarse shape, which a particle with a lost pose keeps
-    detail: np.ndarray  # the amplitude of the detail that depends on the pose, for the outline that is there
+    detail: np.ndarray  # the amplitude of the detail that depends on the pose
     expected: np.ndarray  # the likeliest amplitude of the detail, if the particle is good
     good: np.ndarray  # bool
 
@@ -75,7 +77,7 @@ def fit_of_classes(sample: Sample, consensus: np.ndarray, classes: np.ndarray, e
             min(fit.good[members].mean(), fit.detail[members].mean()) < _MOST_GOOD
             and members.sum() >= _FEWEST_TO_RECONSTRUCT
         ):
-            explained = np.mean(fit.detail[members] * np.clip(fit.outline[members], _LARGE_PART_LEFT, 1)) ** 2
+            explained = fit.detail[members].mean() ** 2
             if _shared_detail(sample, members, each).mean() / usual > max(_OWN_DETAIL, _UNEXPLAINED * explained):
                 fit.good[members], fit.detail[members], fit.expected[members] = True, 1, 1
     return fit
@@ -83,7 +85,8 @@ def fit_of_classes(sample: Sample, consensus: np.ndarray, classes: np.ndarray, e
 
 def class_quality(fit: Fit, members: np.ndarray) -> str:
     """One of QUALITIES, for the class whose images are marked in `members`."""
-    if fit.good[members].mean() >= 0.5 and fit.detail[members].mean() >= _GOOD_DETAIL:
+    least = min(_GOOD_DETAIL, _IN_STEP * fit.outline[members].mean())
+    if fit.good[members].mean() >= 0.5 and fit.detail[members].mean() >= least:
         return "good"
     return "junk" if np.median(fit.outline[members & (fit.detail < _GOOD_DETAIL)]) < POOR_AMPLITUDE else "lost_poses"
 
@@ -93,8 +96,8 @@ def _fit(products: np.ndarray) -> Fit:
     likely_good, usual, expected = _split(detail, 1 / products[:, 3])
     outline /= np.median(outline[likely_good])
     # A particle that lacks a large part shows less of the outline and of the detail alike, and is not poor for that.
-    detail = detail / usual / np.clip(outline, _LARGE_PART_LEFT, 1)
-    return Fit(outline, detail, expected, likely_good | (detail >= _GOOD_DETAIL))
+    enough = detail / usual >= _GOOD_DETAIL * np.clip(outline, _LARGE_PART_LEFT, 1)
+    return Fit(outline, detail / usual, expected, likely_good | enough)
 
 
 def _shared_detail(sample: Sample, members: np.ndarray, each: Callable) -> np.ndarray:
