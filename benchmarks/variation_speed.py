@@ -37,22 +37,14 @@ def analyse(job: Path, out: Path, *flags: str) -> Cost:
 
 
 def beside_relion(shared: Path, work: Path) -> Iterator[List[object]]:
-    """RELION's cost is that of a continuation by two iterations, less that of one by a single iteration."""
+    """RELION runs on one thread, so on an idle machine its CPU time is that between its last two iterations' files."""
     for number, scene in enumerate(SCENES):
         folder = work / f"relion{number}"
-        make_scene(scene, number, shared, shared, folder)
-        (folder / "more").mkdir(exist_ok=True)
-        command = [
-            "relion_refine",
-            "--continue",
-            f"Class3D/job001/run_it{ITERATIONS:03d}_optimiser.star",
-            "--o",
-            "more/run",
-        ]
-        command += ["--preread_images", "--dont_combine_weights_via_disc", "--pool", "30", "--j", "1", "--iter"]
-        one, two = (run([*command, ITERATIONS + more], cwd=folder).cpu_s for more in (1, 2))
+        make_scene(scene, number + 1, shared, shared, folder)
+        before, last = (folder / f"Class3D/job001/run_it{ITERATIONS - back:03d}_data.star" for back in (1, 0))
+        theirs = last.stat().st_mtime - before.stat().st_mtime
         ours = analyse(folder / "Class3D/job001", folder / "out", "--threads", "1").cpu_s
-        yield [scene.name, scene.box_px, ours, two - one, (two - one) / ours]
+        yield [scene.name, scene.box_px, ours, theirs, theirs / ours]
 
 
 def make_huge(folder: Path) -> Path:

@@ -12,12 +12,13 @@ from tiltvalidation.core.matching.spectra import Grid
 _CONSENSUS_IMAGES = 5000
 # A pose that is 20 degrees off still fits the map's first shells. From this one on, it does not.
 _FIRST_DETAIL_SHELL = 5
-# A particle that holds the map's detail at under half the usual amplitude is nearer to nothing than to the map.
-POOR_AMPLITUDE = 0.5
-# Lost poses and junk are seldom over a third of a class that holds the consensus's structure.
-_MOST_GOOD = 2 / 3
+# An image that shows the map at under half the usual amplitude is nearer to nothing than to the map.
+_POOR_AMPLITUDE = 0.5
+# A class that holds the consensus's structure seldom has a smaller share of good particles, or of the usual detail.
+_USUAL_FIT = 2 / 3
 # Good particles, and classes of them, show at least this much detail: what is left if two poses in five are lost.
 _GOOD_DETAIL = 0.65
+# A particle that has lost a large part is taken to keep at least this share of its outline.
 _LARGE_PART_LEFT = 0.6
 # A class that lacks a large part loses detail and outline in step. Aligned junk keeps more of the outline.
 _IN_STEP = 0.9
@@ -74,7 +75,7 @@ def fit_of_classes(sample: Sample, consensus: np.ndarray, classes: np.ndarray, e
     for number in np.unique(classes[classes > 0]):
         members = classes == number
         if (
-            min(fit.good[members].mean(), fit.detail[members].mean()) < _MOST_GOOD
+            min(fit.good[members].mean(), fit.detail[members].mean()) < _USUAL_FIT
             and members.sum() >= _FEWEST_TO_RECONSTRUCT
         ):
             explained = fit.detail[members].mean() ** 2
@@ -88,7 +89,7 @@ def class_quality(fit: Fit, members: np.ndarray) -> str:
     least = min(_GOOD_DETAIL, _IN_STEP * fit.outline[members].mean())
     if fit.good[members].mean() >= 0.5 and fit.detail[members].mean() >= least:
         return "good"
-    return "junk" if np.median(fit.outline[members & (fit.detail < _GOOD_DETAIL)]) < POOR_AMPLITUDE else "lost_poses"
+    return "junk" if np.median(fit.outline[members & (fit.detail < _GOOD_DETAIL)]) < _POOR_AMPLITUDE else "lost_poses"
 
 
 def _fit(products: np.ndarray) -> Fit:
@@ -136,13 +137,13 @@ def _split(amplitudes: np.ndarray, noise_variance: np.ndarray) -> Tuple[np.ndarr
     poor_share, good = 0.1, amplitudes >= np.median(amplitudes)
     means, spread = np.array([np.mean(amplitudes[good]), 0.0]), np.var(amplitudes[good])
     for _ in range(40):
-        variance = noise_variance + np.array([[spread], [(POOR_AMPLITUDE * means[0] / 3) ** 2]])
+        variance = noise_variance + np.array([[spread], [(_POOR_AMPLITUDE * means[0] / 3) ** 2]])
         log_odds = -0.5 * (np.square(amplitudes - means[:, None]) / variance + np.log(variance))
         poor = 1 / (1 + (1 / poor_share - 1) * np.exp(np.clip(log_odds[0] - log_odds[1], -50, 50)))
         poor[amplitudes > means[0]] = 0
         poor_share = float(np.clip(poor.mean(), 1e-4, 0.95))
         means[0] = np.average(amplitudes, weights=1 - poor)
-        means[1] = np.clip(np.average(amplitudes, weights=poor + 1e-12), 0, POOR_AMPLITUDE * means[0] / 2)
+        means[1] = np.clip(np.average(amplitudes, weights=poor + 1e-12), 0, _POOR_AMPLITUDE * means[0] / 2)
         spread = max(
             np.average(np.square(amplitudes - means[0]) - noise_variance, weights=1 - poor), 1e-4 * means[0] ** 2
         )

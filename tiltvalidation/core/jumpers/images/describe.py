@@ -20,8 +20,8 @@ _MOST = 0.5
 _CORE = 0.7
 # Its rim, where the power falls to about a hundredth. A part's mass reaches that far.
 _RIM = 0.15
-# No group of modes fits a real change exactly. The best one catches about this share of its signal.
-_CAUGHT = 1 / 3
+# No group of modes fits a real change exactly. The best one caught a fifth to a half of its signal in simulations.
+_CAUGHT = 1 / 5
 
 
 def in_focus(pattern: Pattern, focus: Optional[np.ndarray]) -> bool:

@@ -1,4 +1,7 @@
-"""Finds the patterns in which the map changes from particle to particle, and each particle's place along them."""
+"""Finds the patterns in which the map changes from particle to particle, and each particle's place along them.
+
+A pattern's excess is the variance of the particles along it, less that of the noise, in units of the noise variance.
+"""
 
 import itertools
 from typing import List, NamedTuple, Optional, Sequence, Tuple
@@ -77,10 +80,12 @@ def find_patterns(
 
 
 def local_power(data: np.ndarray) -> np.ndarray:
+    """The mean square of a working map around each voxel."""
     return smooth(np.square(data))
 
 
 def smooth(data: np.ndarray) -> np.ndarray:
+    """A working map, averaged over about the finest detail that it holds."""
     return ndimage.gaussian_filter(data, 1.5)
 
 
