@@ -1,7 +1,7 @@
 """What is left of each image once the consensus, and all that is not structure, has been taken out."""
 
 import dataclasses
-from typing import Callable, List, NamedTuple, Sequence, Tuple
+from typing import Callable, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -45,6 +45,7 @@ class Residuals:
         self._nuisances = np.empty((n, _N_NUISANCES, size), np.float32)  # orthonormal
         self._values = np.empty((n, 1, size), np.float32)
         self._patterns = [np.empty((n, 1, size), np.float32)]
+        self._coordinates: List[Optional[Coordinates]] = [None]  # with the patterns up to each, once they are fitted
         self._gain = sample.gain * amplitudes[:, None].astype(np.float32)
         projector = sample.projector(consensus)
         list(each(lambda rows: self._fill(rows, projector), self.blocks))
@@ -64,9 +65,11 @@ class Residuals:
 
         list(self.each(fill, self.blocks))
         self._patterns.append(pattern)
+        self._coordinates.append(None)
 
     def drop_pattern(self) -> None:
         self._patterns.pop()
+        self._coordinates.pop()
 
     def half_maps(self, amounts: np.ndarray) -> List[np.ndarray]:
         """What the patterns leave unexplained, regressed on an amount (n,) of each particle."""
@@ -90,8 +93,11 @@ class Residuals:
             both = self._with_null(rows, _orthonormal(patterns), -1)
             return inverse @ (patterns @ both.transpose(0, 2, 1)), inverse
 
-        both, covariance = map(np.concatenate, zip(*self.each(fit, self.blocks)))
-        return Coordinates(both[..., 0], both[..., 1], covariance)
+        found = self._coordinates[-1]
+        if found is None:
+            both, covariance = map(np.concatenate, zip(*self.each(fit, self.blocks)))
+            found = self._coordinates[-1] = Coordinates(both[..., 0], both[..., 1], covariance)
+        return found
 
     def _patterns_of(self, rows: slice) -> np.ndarray:
         return np.concatenate([pattern[rows] for pattern in self._patterns], axis=1)
