@@ -4,7 +4,7 @@ import argparse
 import shutil
 import sys
 from pathlib import Path
-from typing import List
+from typing import Any, Dict, List
 
 import numpy as np
 from scipy import ndimage
@@ -48,7 +48,7 @@ def write_job(folder: Path, n_particles: int, n_classes: int, box_px: int) -> No
     }
     optics = {"OpticsGroup": 1, "ImagePixelSize": pixel, "Voltage": 300, "SphericalAberration": 2.7}
     order = own.permutation(n_particles)
-    blocks = {
+    blocks: Dict[str, Dict[str, Any]] = {
         "optics": {f"rln{label}": [value] for label, value in {**optics, "AmplitudeContrast": 0.1}.items()},
         "particles": {f"rln{label}": np.asarray(values)[order] for label, values in columns.items()},
     }
