@@ -25,23 +25,23 @@ from tiltvalidation.protocols.forms import readOptions
 from tiltvalidation.report.figures import draw_figure, figure_bytes, figures_of
 
 
+@pytest.fixture(scope="class")
+def project(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored")
+    with tarfile.open(Path(__file__).parents[1] / "fixtures" / request.cls.ARCHIVE) as archive:
+        archive.extractall(folder)
+    with opened_project(folder) as project:
+        yield project
+
+
+@pytest.fixture(scope="class")
+def runs(request, project):
+    """The stored runs, by their names in `RUNS`."""
+    return dict(zip(request.cls.RUNS, project.getRuns()))
+
+
 class StoredProject:
     """What holds for the project of every release. A subclass names its archive, its runs and its values."""
-
-    @pytest.fixture(scope="class")
-    @classmethod
-    def project(cls, tmp_path_factory):
-        folder = tmp_path_factory.mktemp("stored")
-        with tarfile.open(Path(__file__).parents[1] / "fixtures" / cls.ARCHIVE) as archive:
-            archive.extractall(folder)
-        with opened_project(folder) as project:
-            yield project
-
-    @pytest.fixture(scope="class")
-    @classmethod
-    def runs(cls, project):
-        """The stored runs, by their names in `RUNS`."""
-        return dict(zip(cls.RUNS, project.getRuns()))
 
     def test_every_run_is_found_and_finished(self, runs):
         assert {name: type(protocol) for name, protocol in runs.items()} == self.RUNS
